@@ -1,0 +1,48 @@
+PYTHON ?= python3
+PORT ?= 8000
+VENV := .venv
+# Claims call `python`, `torchrun` and `accelerate` by name, as a reader does.
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export NO_MKDOCS_2_WARNING := 1
+BIN := $(VENV)/bin
+
+.PHONY: guide setup site test test-fast lint bench pins
+
+guide: setup
+	$(BIN)/whichmode verify docs/quickstart.md
+	$(BIN)/mkdocs serve --strict --no-livereload --dev-addr 127.0.0.1:$(PORT)
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The guide needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+site: setup
+	$(BIN)/mkdocs build --strict
+
+test: setup
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-fast: setup
+	$(BIN)/pytest -m "not launch" $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python -m whichmode_bench
+
+pins:
+	rm -rf $(VENV)-pins
+	$(PYTHON) -m venv $(VENV)-pins
+	$(VENV)-pins/bin/pip install --quiet --requirement requirements.in .
+	{ echo '# Every package that `make setup` installs. Regenerate with `make pins` after changing requirements.in.'; \
+	  $(VENV)-pins/bin/pip freeze --exclude whichmode | sed -E -e '/^(nvidia-|cuda-|triton)/d' -e 's/\+cpu$$//' \
+	    -e 's/^deepspeed==.*/&; sys_platform == "linux"/'; } > requirements.txt
+	rm -rf $(VENV)-pins

@@ -1,0 +1,5 @@
+import sys
+
+from whichmode.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""`verify`: claims in Markdown, run and compared with what is observed."""

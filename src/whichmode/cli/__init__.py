@@ -1,0 +1,60 @@
+"""The command line: argument handling only. Each verb's module imports its engine late, to start fast."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from whichmode import __version__
+from whichmode.cli import check, diagnose, explain, run, verify
+from whichmode.errors import InputError
+from whichmode.render import say
+
+_VERBS = {"run": run, "verify": verify, "explain": explain, "diagnose": diagnose, "check": check}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="whichmode",
+        description="Find out whether a PyTorch launch gives DataParallel, DDP or something you did not ask for.",
+        epilog="examples:\n" + "\n".join(f"  {verb.EXAMPLES[0]}" for verb in _VERBS.values()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"whichmode {__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, verb in _VERBS.items():
+        verb_parser = verbs.add_parser(
+            name,
+            help=verb.SUMMARY,
+            description=f"{verb.SUMMARY[0].upper()}{verb.SUMMARY[1:]}.",
+            epilog="examples:\n" + "\n".join(f"  {example}" for example in verb.EXAMPLES),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        verb.add_arguments(verb_parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = _VERBS[arguments.verb].execute(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        say(f"error: {error}", sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

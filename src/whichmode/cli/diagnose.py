@@ -1,0 +1,18 @@
+"""`whichmode diagnose`."""
+
+from __future__ import annotations
+
+import argparse
+
+from whichmode.errors import InputError
+
+SUMMARY = "not available yet"
+EXAMPLES = ["whichmode diagnose --help"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    raise InputError("diagnose is not available yet")

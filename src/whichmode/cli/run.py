@@ -1,0 +1,18 @@
+"""`whichmode run`."""
+
+from __future__ import annotations
+
+import argparse
+
+from whichmode.errors import InputError
+
+SUMMARY = "not available yet"
+EXAMPLES = ["whichmode run --help"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    raise InputError("run is not available yet")

@@ -1,0 +1,51 @@
+"""The one place where files become text."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from pathlib import Path
+
+import webencodings
+
+from whichmode.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+STDIN = "-"
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
+
+
+# Bytes that are not UTF-8 are nearly always a Western editor's dashes, quotes and accents.
+LEGACY_BYTES = "whichmode-windows-1252"
+codecs.register_error(LEGACY_BYTES, _as_windows_1252)
+
+
+def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
+    """The bytes of a file, or of standard input for `-`."""
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(limit + 1)
+        else:
+            with open(path, "rb") as stream:
+                data = stream.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"cannot read {path}: it is larger than the limit of {limit // 2**20} MiB")
+    return data
+
+
+def decode(data: bytes, name: str | Path) -> str:
+    """UTF-8, or what a byte order mark says, with `\\n` line ends."""
+    text: str = webencodings.decode(data, "utf-8", LEGACY_BYTES)[0]
+    if "\0" in text:
+        raise InputError(f"cannot read {name}: it is binary, or UTF-16 without a byte order mark; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
+    return decode(read_bytes(path, limit), path)
