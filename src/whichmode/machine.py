@@ -1,0 +1,76 @@
+"""Describes real machines to `predict`: their GPUs, without torch, and the files that a command names."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from whichmode.errors import InputError
+from whichmode.predict.devices import VISIBLE, left_visible
+from whichmode.predict.records import Machine
+from whichmode.textfile import read_text
+
+LARGEST_NAMED_FILE = 2**20
+
+
+def _installed_gpus() -> int:
+    """Ask NVIDIA's management library, as torch does. It creates no CUDA context, and sees only this container's."""
+    try:
+        nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
+    except OSError:
+        return 0
+    if nvml.nvmlInit_v2() != 0:
+        return 0
+    number = ctypes.c_uint(0)
+    status = nvml.nvmlDeviceGetCount_v2(ctypes.byref(number))
+    nvml.nvmlShutdown()
+    return number.value if status == 0 else 0
+
+
+def visible_gpus(env: Mapping[str, str]) -> int:
+    """The NVIDIA GPUs that a process with these variables would see."""
+    installed = _installed_gpus()
+    return left_visible(env[VISIBLE], installed) if VISIBLE in env else installed
+
+
+def accelerate_config_path(env: Mapping[str, str]) -> str:
+    """Where `accelerate launch` looks when it is given no `--config_file`."""
+    home = env.get("HF_HOME", os.path.join(env.get("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
+    if home.startswith("~/") and "HOME" in env:
+        home = env["HOME"] + home[1:]
+    return os.path.join(os.path.expanduser(home), "accelerate", "default_config.yaml")
+
+
+def _reader(folders: Sequence[Path], *, strict: bool) -> Callable[[str], str | None]:
+    def read(name: str) -> str | None:
+        for folder in folders:
+            path = folder / name
+            # Only plain files: a pipe or a device could block for ever.
+            if os.path.isfile(path):
+                try:
+                    return read_text(path, LARGEST_NAMED_FILE)
+                except InputError:
+                    if strict:
+                        raise
+        return None
+
+    return read
+
+
+def any_machine(*folders: Path) -> Machine:
+    """A reader's machine, of which nothing is known but the files in `folders`, tried in order."""
+    return Machine(read=_reader(folders, strict=False))
+
+
+def this_machine(env: Mapping[str, str], folders: Sequence[Path], gpus: int | None = None) -> Machine:
+    """This machine, or one like it with `gpus` GPUs, to which the inherited CUDA_VISIBLE_DEVICES does not apply."""
+    if gpus is not None:
+        env = {name: value for name, value in env.items() if name != VISIBLE}
+    return Machine(
+        gpus=_installed_gpus() if gpus is None else gpus,
+        env=env,
+        read=_reader(folders, strict=True),
+        accelerate_config=accelerate_config_path,
+    )
