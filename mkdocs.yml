@@ -1,0 +1,128 @@
+site_name: whichmode
+site_description: Which command trains a PyTorch model on several GPUs, and which mode each launch really gets.
+site_url: !ENV [SITE_URL, ""]  # set by the Pages workflow
+
+theme:
+  name: material
+  custom_dir: tools/whichmode_site/overrides
+  font: false  # web fonts would come from a third party
+  favicon: assets/logo.svg
+  logo: assets/logo.svg
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+    - navigation.tabs
+    - navigation.top
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: custom
+      accent: custom
+      toggle: {icon: material/weather-night, name: Switch to dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: custom
+      accent: custom
+      toggle: {icon: material/white-balance-sunny, name: Switch to light mode}
+
+extra:
+  generator: false
+extra_css: [assets/site.css]
+extra_javascript: [assets/search.js]
+
+plugins:
+  - search:
+      # Punctuation splits words, so that an error matches whatever surrounds it in a log.
+      separator: "[^A-Za-z0-9_]+"
+      # By default one word of a title outweighs a whole pasted error.
+      fields:
+        title: {boost: 4}
+  - mkdocs-jupyter:
+      include: ["*.ipynb"]
+      ignore: ["*.md"]
+      include_source: true
+      allow_errors: false
+      no_prompt: true
+      cache: false
+      custom_mathjax_url: "data:text/javascript,"  # the default is a CDN, and no notebook has formulas
+
+markdown_extensions:
+  - admonition
+  - attr_list
+  - md_in_html
+  - tables
+  - toc: {permalink: true, toc_depth: 3}
+  - pymdownx.details
+  - pymdownx.highlight
+  - pymdownx.quotes: {callouts: true}
+  - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}
+  - pymdownx.superfences
+  - whichmode_site
+
+watch: [recipes, src/whichmode/rules]
+
+validation:
+  omitted_files: warn
+  absolute_links: relative_to_docs
+  unrecognized_links: warn
+  anchors: warn
+
+not_in_nav: |
+  /rules/*.md
+
+nav:
+  - Start:
+      - Which command do I run?: index.md
+      - Quickstart: quickstart.md
+      - Launch chooser: chooser.md
+      - DP against DDP: dp-vs-ddp.md
+      - What each mode is called: parallel-modes.md
+  - Recipes:
+      - Fine-tune a model:
+          - With Trainer: recipes/causal-lm-trainer.md
+          - With an Accelerator loop: recipes/causal-lm-accelerator.md
+      - Launchers:
+          - accelerate launch: recipes/accelerate-launch.md
+          - Plain PyTorch: recipes/plain-torch.md
+          - Lightning: recipes/lightning.md
+          - Several machines: recipes/multi-node.md
+          - Slurm: recipes/slurm.md
+      - Models too large for one GPU:
+          - FSDP2: recipes/fsdp2.md
+          - DeepSpeed ZeRO: recipes/deepspeed.md
+          - A split model: recipes/split-model.md
+      - From one GPU to many:
+          - Get the same loss: recipes/same-loss.md
+          - Evaluate and save: recipes/evaluate-and-save.md
+          - Benchmark your GPUs: recipes/benchmark.md
+      - Notebooks:
+          - Train in a notebook: recipes/notebooks.md
+          - See DP and DDP: notebooks/dp-vs-ddp.ipynb
+          - notebook_launcher: notebooks/notebook-launcher.ipynb
+          - Batch arithmetic: notebooks/batch-arithmetic.ipynb
+  - Troubleshooting:
+      - By symptom or error: troubleshooting.md
+      - Silent faults: recipes/silent-faults.md
+      - Hangs: recipes/hangs.md
+      - Worked cases:
+          - Slower on four GPUs: recipes/segformer.md
+          - '"Distributed" on one GPU': recipes/clip.md
+          - A sampler crashes under DP: recipes/seq2seq-sampler.md
+          - GPT-2 does not spread: recipes/gpt2-four-gpus.md
+  - The tool:
+      - Install: reference/install.md
+      - Commands:
+          - run: reference/run.md
+          - explain: reference/explain.md
+          - diagnose: reference/diagnose.md
+          - check: reference/check.md
+          - verify: reference/verify.md
+      - Reports: reference/report.md
+      - Simulated GPUs: reference/simulation.md
+      - For maintainers: maintainers.md
+  - About:
+      - How the claims are tested: how-claims-are-tested.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+      - Contributing: contributing.md

@@ -1,0 +1,72 @@
+"""The site's Python-Markdown extension: directives, result cards and the links of recipe READMEs.
+
+A directive is a line of its own outside any code block: `::: rule NAME`, `::: recipe NAME`, `::: symptoms`,
+`::: errors`, `::: answers` or `::: chooser`. Generated links start with `/`, which MkDocs resolves from docs/.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from xml.etree.ElementTree import Element
+
+from markdown import Extension, Markdown
+from markdown.preprocessors import Preprocessor
+from markdown.treeprocessors import Treeprocessor
+
+from whichmode.errors import InputError
+from whichmode.markdown import fences
+from whichmode_site import cards, chooser, recipes, rule_pages
+
+_DIRECTIVES: dict[str, Callable[..., str]] = {
+    "rule": rule_pages.rule_page,
+    "symptoms": rule_pages.by_symptom,
+    "errors": rule_pages.by_error,
+    "recipe": recipes.recipe_page,
+    "answers": chooser.answers,
+    "chooser": chooser.form,
+}
+
+
+class _Expand(Preprocessor):
+    recipe: str | None = None  # the recipe whose README this page shows
+
+    def run(self, lines: list[str]) -> list[str]:
+        self.recipe = None
+        code = {number for fence in fences("\n".join(lines)) for number in range(fence.line, fence.end_line + 1)}
+        expanded = [
+            self._directive(line) if line.startswith("::: ") and number not in code else line
+            for number, line in enumerate(lines, 1)
+        ]
+        return cards.with_cards("\n".join(expanded)).split("\n")
+
+    def _directive(self, line: str) -> str:
+        name, *arguments = line.removeprefix("::: ").split()
+        if name not in _DIRECTIVES:
+            raise InputError(f"unknown directive {line!r}; there are {', '.join(_DIRECTIVES)}")
+        if name == "recipe":
+            self.recipe = arguments[0]
+        return _DIRECTIVES[name](*arguments)
+
+
+class _RecipeLinks(Treeprocessor):
+    def __init__(self, expand: _Expand) -> None:
+        super().__init__()
+        self.expand = expand
+
+    def run(self, root: Element) -> None:
+        if recipe := self.expand.recipe:
+            for link in root.iterfind(".//a[@href]"):
+                link.set("href", recipes.site_link(recipe, link.attrib["href"]))
+            for image in root.iterfind(".//img[@src]"):
+                image.set("src", recipes.site_image(recipe, image.attrib["src"]))
+
+
+class SiteExtension(Extension):
+    def extendMarkdown(self, md: Markdown) -> None:
+        expand = _Expand(md)
+        md.preprocessors.register(expand, "whichmode", 40)  # ahead of snippets and fences
+        md.treeprocessors.register(_RecipeLinks(expand), "whichmode", 1)  # just ahead of MkDocs' own link check
+
+
+def makeExtension() -> SiteExtension:
+    return SiteExtension()

@@ -1,0 +1,73 @@
+"""The result card that stands in for a claim's `whichmode` block."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from whichmode.claims.read import Claim, Malformed, claims_in
+from whichmode.errors import InputError
+from whichmode.launch import count
+from whichmode.markdown import fences
+from whichmode.render import MEANINGS
+from whichmode.report import Mode
+
+_LABELS = {"processes": "Processes", "global_batch": "Global batch", "reported": "Framework reports"}
+_ENDINGS = {"error": "with an error", "hang": "never: it hangs"}
+
+
+def machine(claim: Claim) -> str:
+    """Where the tests run a claim. They simulate every GPU, and their nodes share one machine."""
+    if claim.untested:
+        devices = count(claim.gpus, "GPU") if claim.gpus else "no GPU"
+        return devices if claim.nodes == 1 else f"{claim.nodes} nodes, each with {devices}"
+    devices = count(claim.gpus, "simulated GPU") if claim.gpus else "the CPU"
+    return devices if claim.nodes == 1 else f"{claim.nodes} virtual nodes, each on {devices}"
+
+
+def badge(mode: str) -> str:
+    return f'<span class="mode mode-{mode}">{mode}</span>'
+
+
+def _facts(claim: Claim) -> Iterator[tuple[str, str]]:
+    for key, label in _LABELS.items():
+        if key in claim.expected:
+            value = claim.expected[key]
+            yield label, "none" if value is None else f"`{value}`" if isinstance(value, str) else str(value)
+    yield "Warnings", ", ".join(f"[{name}](/rules/{name}.md)" for name in sorted(claim.findings)) or "none"
+    if claim.ends in _ENDINGS:
+        yield "Ends", _ENDINGS[claim.ends]
+    if claim.env:
+        yield "Environment", " ".join(f"`{name}={shlex.quote(value)}`" for name, value in claim.env.items())
+    if claim.cwd != ".":
+        yield "Folder", f"`{'/'.join(part for part in Path(claim.cwd).parts if part != '..') or claim.cwd}`"
+
+
+def card(claim: Claim) -> str:
+    mode = Mode(claim.expected["mode"])
+    if claim.untested:
+        status = f"**Not tested**, only expected ({machine(claim)}): {claim.untested}"
+    else:
+        status = f"[Asserted](/how-claims-are-tested.md) on {machine(claim)}"
+    facts = "\n".join(
+        f'<div markdown="block"><dt>{label}</dt><dd markdown="span">{value}</dd></div>'
+        for label, value in _facts(claim)
+    )
+    return (
+        f'<aside class="claim mode-{"untested" if claim.untested else mode}" markdown="block" data-search-exclude>\n'
+        f'<p class="claim-mode">{badge(mode)} {MEANINGS[mode]}</p>\n'
+        f'<dl markdown="block">\n{facts}\n</dl>\n'
+        f'<p class="claim-status" markdown="span">{status}</p>\n'
+        "</aside>"
+    )
+
+
+def with_cards(text: str) -> str:
+    lines = text.split("\n")
+    blocks = [fence for fence in fences(text) if fence.language == "whichmode"]
+    for block, claim in reversed(list(zip(blocks, claims_in(text, Path("page.md")), strict=True))):
+        if isinstance(claim, Malformed):
+            raise InputError(f"malformed claim: {claim.problem}\n{block.content}")
+        lines[block.line - 1 : block.end_line] = ["", card(claim), ""]
+    return "\n".join(lines)

@@ -1,0 +1,9 @@
+"""The launch chooser."""
+
+
+def answers() -> str:
+    raise NotImplementedError
+
+
+def form() -> str:
+    raise NotImplementedError
