@@ -1,0 +1,14 @@
+title: CUDA_VISIBLE_DEVICES is set after CUDA has started
+severity: warning
+symptom: slow
+verbs: [check]
+what: |
+  The script sets `os.environ["CUDA_VISIBLE_DEVICES"]` after a call that starts CUDA, such as
+  `torch.cuda.is_available()`, `torch.cuda.get_device_name()` or `.cuda()`.
+why: |
+  The CUDA driver reads the variable once, when it starts. A later value is ignored without a word, so the job runs on
+  GPU 0, or on every GPU, and not on the ones that you chose.
+fix: |
+  Set the variable in the shell, in front of the command. If it must be in the script, set it before `import torch`. In a
+  notebook, set it in the first cell and restart the kernel.
+help: set CUDA_VISIBLE_DEVICES in the shell, or before `import torch`
