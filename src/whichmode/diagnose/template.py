@@ -1,0 +1,73 @@
+"""Finds the libraries' messages in a log, however its lines were wrapped.
+
+A template is a message with its variable parts in braces: `{name:d}` is a whole number, `{name}` a word, `{}` up to
+200 characters of anything, and `{raised}` the end of an exception's name. White space counts on neither side. Every
+part is bounded, and a template is tried only where its longest fixed part occurs, so matching takes linear time.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from string import Formatter
+
+Values = dict[str, str]
+
+_NUMBER, _WORD, _GAP, _RAISED = r"-?[0-9]{1,12}", r"[\w.:-]{1,120}", r".{0,200}?", r"(?:Error|Exception):"
+_WIDEST_PART = 200
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())
+
+
+class Page:
+    """Consecutive lines as one string without white space."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        squeezed = [_squeeze(line) for line in lines]
+        self.text = "".join(squeezed)
+        self.ends = list(accumulate(map(len, squeezed)))
+
+    def row(self, offset: int) -> int:
+        return bisect_right(self.ends, offset)
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self._parts = [(_squeeze(fixed), name, kind) for fixed, name, kind, _ in Formatter().parse(text)]
+        longest = max(range(len(self._parts)), key=lambda index: len(self._parts[index][0]))
+        self._anchor = self._parts[longest][0]
+        self._reach = sum(len(fixed) + _WIDEST_PART for fixed, _, _ in self._parts[:longest])
+        self._width = sum(len(fixed) + _WIDEST_PART for fixed, _, _ in self._parts[longest:])
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("".join(re.escape(fixed) + _variable(name, kind) for fixed, name, kind in self._parts))
+
+    def find(self, page: Page) -> Iterator[tuple[int, Values]]:
+        """The row on which each occurrence starts, with the values of its named parts. One occurrence a row."""
+        floor = 0
+        while (at := page.text.find(self._anchor, floor)) >= 0:
+            match = self._pattern.search(page.text, max(floor, at - self._reach), at + self._width)
+            if match is None:
+                # Repeats of the anchor within a line cost one try for each stretch of this length.
+                floor = max(at + 1, min(at + _WIDEST_PART // 2, page.ends[page.row(at)]))
+                continue
+            values = match.groupdict()
+            if (last := self._parts[-1][1]) in values:
+                # Nothing but the end of its line closes a final value.
+                start = match.start(last)
+                values[last] = values[last][: page.ends[page.row(start)] - start]
+            row = page.row(match.start())
+            yield row, values
+            floor = max(at + 1, page.ends[row])
+
+
+def _variable(name: str | None, kind: str | None) -> str:
+    if name is None:
+        return ""
+    return {"": _GAP, "raised": _RAISED}.get(name) or f"(?P<{name}>{_NUMBER if kind == 'd' else _WORD})"
