@@ -1,0 +1,37 @@
+"""GPUs that are really the CPU.
+
+This package runs in the user's interpreter, loaded by file location under a private name: standard library only,
+Python 3.9, relative imports, and torch only as an argument. It patches torch and no other library.
+docs/reference/simulation.md says what is simulated and what is not.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import cuda, data_parallel, devices, distributed, mesh, patching, precision, streams, tensors
+from .gpus import Gpus, NotSimulated
+from .placements import Placements
+
+__all__ = ["NotSimulated", "install", "placement"]
+
+_placements: Placements | None = None
+
+
+def install(torch: Any, gpus: int) -> None:
+    """Give this process a machine with `gpus` GPUs. Call it once, right after `import torch`."""
+    global _placements
+    if _placements is not None:
+        return
+    machine = Gpus(torch, gpus)
+    _placements = Placements(torch, machine)
+    cuda.install(torch, machine)
+    streams.install(torch, machine)
+    for part in (devices, tensors, precision, data_parallel, distributed, mesh):
+        part.install(torch, _placements)
+    patching.hide_from_compiler(torch)
+
+
+def placement(tensor: Any) -> int | None:
+    """The visible index of the GPU that a tensor was put on, or None for the CPU."""
+    return None if _placements is None else _placements.of(tensor)
