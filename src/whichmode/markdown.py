@@ -1,12 +1,22 @@
-"""The one reader of code blocks in Markdown, for `check` and for claims."""
+"""The one reader of Markdown, for `check` and for claims."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from whichmode.errors import InputError
 
 SHELL_LANGUAGES = frozenset({"bash", "sh", "shell", "zsh", "console", "shell-session"})
+MAX_NESTING = 100  # a quote is one level, and a list two
+
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+# Markdown goes on inside these after a blank line, so the parser does not know that they are still open.
+_CONTAINER = re.compile(r"<(/?)(?:details|table|div|ul|ol|dl|blockquote|hfoptions|Tip)(?=[\s>])", re.IGNORECASE)
+_LANGUAGE = re.compile(r"[^\s{}.,]+")
 
 
 @dataclass(frozen=True)
@@ -18,19 +28,49 @@ class Fence:
     line: int  # of the opening fence
     content_line: int
     end_line: int
-    block_line: int  # where the outermost list or quote that holds it starts
+    block_line: int  # where the outermost list, quote or HTML element that holds it starts, or its lead-in
 
 
-def fences(text: str) -> list[Fence]:
-    found = []
-    block_line = 1
-    for token in MarkdownIt("commonmark").disable("inline").parse(text):
+@dataclass(frozen=True)
+class Prose:
+    """A paragraph, a heading or a piece of HTML, less its comments."""
+
+    content: str
+    line: int
+    block_line: int
+
+
+def _leads_in(paragraph: Token | None, block: Token) -> bool:
+    """`Run this:` belongs with what follows it, and so does whatever an indented block hangs from."""
+    return paragraph is not None and (block.type == "code_block" or paragraph.content.rstrip("*_ ").endswith(":"))
+
+
+def blocks(text: str) -> list[Fence | Prose]:
+    tokens = MarkdownIt("commonmark", {"maxNesting": MAX_NESTING}).disable("inline").parse(text)
+    found: list[Fence | Prose] = []
+    block_line, open_elements = 1, 0
+    for index, token in enumerate(tokens):
         if token.map is None:
             continue
         first, last = token.map[0] + 1, token.map[1]
-        if token.level == 0:
-            block_line = first
+        if token.level >= MAX_NESTING - 1:
+            raise InputError(f"line {first} is nested more than {MAX_NESTING} levels deep")
+        if token.level == 0 and not open_elements:
+            paragraph = tokens[index - 2] if index and tokens[index - 1].type == "paragraph_close" else None
+            if token.type == "paragraph_open" or not _leads_in(paragraph, token):
+                block_line = first
         if token.type in ("fence", "code_block"):
-            language = next(iter(token.info.lower().split()), "")
-            found.append(Fence(language, token.content, first, first + (token.type == "fence"), last, block_line))
+            language = _LANGUAGE.search(token.info.lower())
+            content_line = first + (token.type == "fence")
+            found.append(Fence(language[0] if language else "", token.content, first, content_line, last, block_line))
+        elif token.type in ("inline", "html_block"):
+            shown = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), token.content)
+            found.append(Prose(shown, first, block_line))
+            if token.type == "html_block":
+                for closing in _CONTAINER.findall(shown):
+                    open_elements = max(0, open_elements + (-1 if closing else 1))
     return found
+
+
+def fences(text: str) -> list[Fence]:
+    return [block for block in blocks(text) if isinstance(block, Fence)]

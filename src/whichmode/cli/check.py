@@ -3,16 +3,49 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from pathlib import Path
 
-from whichmode.errors import InputError
+from whichmode.cli.options import add_format, finish
+from whichmode.launch import count
+from whichmode.render import say, write_report
+from whichmode.report import Report, faults
 
-SUMMARY = "not available yet"
-EXAMPLES = ["whichmode check --help"]
+SUMMARY = "find launch faults in READMEs, notebooks, shell and Python files, without running them"
+EXAMPLES = [
+    "whichmode check .",
+    "whichmode check --diff examples/",
+    "whichmode check --fix examples/",
+    "whichmode check --format github .",
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--fix", action="store_true", help="add an alert to each README that gives DataParallel unsaid")
+    parser.add_argument("--diff", action="store_true", help="write nothing; print what --fix would add, as a patch")
+    parser.add_argument("--guide-url", metavar="URL", help="a page for the alert to link to; default: no link")
+    add_format(parser, "github")
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files, or folders to search")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    raise InputError("check is not available yet")
+    from whichmode.check.tree import Action, check_paths
+
+    action: Action = "diff" if arguments.diff else "fix" if arguments.fix else "report"
+    outcome = check_paths(arguments.paths, action, arguments.guide_url)
+    # A tree holds hundreds of healthy launches; only JSON lists them.
+    report = outcome.report if arguments.format == "json" else Report(findings=outcome.report.findings)
+    found = len(faults(report))
+    if arguments.diff:
+        sys.stdout.buffer.writelines(outcome.patches)
+        write_report(report, arguments.format, sys.stderr)
+        status = 1 if found else 0
+    else:
+        status = finish(report, arguments.format)
+    for path in outcome.fixed:
+        say(f"added an alert to {path}", sys.stderr)
+    for problem in outcome.problems:
+        say(f"error: {problem}", sys.stderr)
+    if arguments.format == "text":
+        say(f"{count(found, 'fault') if found else 'no faults'} in {count(outcome.checked, 'file')}", sys.stderr)
+    return 2 if outcome.problems else status

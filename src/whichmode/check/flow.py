@@ -1,0 +1,217 @@
+"""Where a value comes from, within one file: through assignments, arguments and returns.
+
+Every search is bounded, so that time stays linear. One that is cut short yields a node that no rule recognises.
+"""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from whichmode.check.syntax import Function, Syntax, argument, end, literal, start, written
+
+WIDEST = 12  # assignments, callers or origins followed from one place
+_DEEPEST = 40
+_MOST_SOURCES = 400
+# Calls that hand back the same model or loader: as methods, and as functions of their first argument.
+_SAME_OBJECT_METHODS = frozenset({"to", "cuda", "cpu", "half", "float", "bfloat16", "train", "eval", "requires_grad_"})
+_SAME_OBJECT_FUNCTIONS = frozenset(
+    {"compile", "convert_sync_batchnorm", "get_peft_model", "prepare_model_for_kbit_training"}
+    | {"enumerate", "tqdm", "iter", "islice", "track"}
+)
+
+
+@dataclass(frozen=True)
+class _Binding:
+    target: ast.AST
+    value: ast.AST
+    after: tuple[int, int]
+    replaces: bool = True  # `+=` adds to what was there
+
+
+class Flow(Syntax):
+    def __init__(self, tree: ast.Module) -> None:
+        super().__init__(tree)
+        self._functions: dict[tuple[bool, str], list[Function]] = defaultdict(list)
+        self._callers: dict[ast.AST, list[ast.Call]] = defaultdict(list)
+        self._returns: dict[ast.AST, list[ast.expr]] = defaultdict(list)
+        self._parameters: dict[tuple[ast.AST, str], ast.arg] = {}
+        self._bindings: dict[tuple[ast.AST, str], list[_Binding]] = defaultdict(list)
+        self._attributes: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        self._assigned: dict[str, list[ast.AST]] = defaultdict(list)
+        self._undefined: dict[str, ast.AST] = {}
+        self._origins: dict[ast.AST, list[ast.AST]] = {}
+        self.classes = {node.name: node for node in self.every(ast.ClassDef)}
+        made_here = [node for node in self.every(ast.Assign) if self.called(node.value) in self.classes]
+        self._instances = {"self", *(written(node.targets[0]) for node in made_here)}
+        self._index_functions()
+        self._index_bindings()
+
+    def _index_functions(self) -> None:
+        for function in self.every(ast.FunctionDef):
+            owner = self.scope[function]
+            if isinstance(owner, ast.ClassDef) and function.name == "__init__":
+                self._functions[False, owner.name].append(function)
+            else:
+                self._functions[isinstance(owner, ast.ClassDef), function.name].append(function)
+        for call in self.every(ast.Call):
+            if callee := self.callee(call):
+                self._callers[callee].append(call)
+        for each in self.every(ast.Return):
+            if each.value:
+                self._returns[self.scope[each]].append(each.value)
+        for parameter in self.every(ast.arg):
+            self._parameters[self.scope[parameter], parameter.arg] = parameter
+
+    def _index_bindings(self) -> None:
+        for assignment in self.every(ast.Assign):
+            for target in assignment.targets:
+                self._bind(target, assignment.value, end(assignment))
+        for node in self.every(ast.AnnAssign) + self.every(ast.NamedExpr):
+            if node.value:
+                self._bind(node.target, node.value, end(node))
+        for addition in self.every(ast.AugAssign):
+            self._bind(addition.target, ast.Starred(addition.value), end(addition), replaces=False)
+        for loop in self.every(ast.For):
+            self._bind(loop.target, ast.Starred(loop.iter), end(loop.iter))
+        for item in self.every(ast.withitem):
+            if item.optional_vars:
+                self._bind(item.optional_vars, item.context_expr, end(item.optional_vars))
+        for bindings in self._bindings.values():
+            bindings.sort(key=lambda binding: binding.after)
+
+    def _bind(self, target: ast.expr, value: ast.expr, after: tuple[int, int], replaces: bool = True) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for index, element in enumerate(target.elts):
+                self._bind(element, self._element(value, index), after)
+        elif name := written(target):
+            self._bindings[self.scope[target], name].append(_Binding(target, value, after, replaces))
+            self._assigned[name].append(value)
+            if "." in name:
+                self._attributes[self._owner(target), name].append(value)
+
+    def _element(self, value: ast.expr, index: int) -> ast.expr:
+        if isinstance(value, ast.Tuple | ast.List) and index < len(value.elts):
+            return value.elts[index]
+        if isinstance(value, ast.Call) and self.called(value) == "prepare" and index < len(value.args):
+            return ast.Call(value.func, [value.args[index]], [])
+        return ast.Subscript(value, ast.Constant(index))
+
+    def _owner(self, node: ast.AST) -> ast.AST:
+        """Where an attribute is shared: the class for `self.x`, the file for `args.x`."""
+        return (self.class_of(node) if written(node).startswith("self.") else None) or self.tree
+
+    def class_of(self, node: ast.AST) -> ast.ClassDef | None:
+        while node is not self.tree and not isinstance(node, ast.ClassDef):
+            node = self.scope[node]
+        return node if isinstance(node, ast.ClassDef) else None
+
+    def callee(self, call: ast.Call) -> Function | None:
+        """The function, method or constructor in this file that a call reaches, if only one fits."""
+        match call.func:
+            case ast.Name(name):
+                found = self._functions.get((False, name), [])
+            case ast.Attribute(ast.Name(receiver), name) if receiver in self._instances:
+                found = self._functions.get((True, name), [])
+            case _:
+                found = []
+        return found[0] if len(found) == 1 else None
+
+    def callers(self, function: ast.AST) -> list[ast.Call]:
+        return self._callers.get(function, [])[:WIDEST]
+
+    def passed(self, call: ast.Call, parameter: ast.arg) -> ast.expr | None:
+        function = self.scope[parameter]
+        assert isinstance(function, Function)
+        positional = function.args.posonlyargs + function.args.args
+        if positional and positional[0].arg in ("self", "cls"):
+            positional = positional[1:]
+        return argument(call, parameter.arg, positional.index(parameter) if parameter in positional else None)
+
+    def values(self, use: ast.AST) -> list[ast.AST]:
+        """What a name or attribute may last have been given. A parameter gives its `ast.arg`."""
+        name, scope = written(use), self.scope.get(use)
+        if scope is None:
+            return []
+        found: list[ast.AST] = []
+        bindings = self._bindings.get((scope, name), [])
+        before = bisect_right(bindings, start(use), key=lambda binding: binding.after)
+        for binding in reversed(bindings[max(0, before - WIDEST) : before]):
+            if not self.exclusive(binding.target, use):
+                found.append(binding.value)
+                arms = self.arms[binding.target]
+                if binding.replaces and self.arms[use][: len(arms)] == arms:
+                    return found
+        if "." in name:
+            return found or self._attributes.get((self._owner(use), name), [])[-WIDEST:]
+        while scope is not self.tree:
+            if parameter := self._parameters.get((scope, name)):
+                return [*found, parameter]
+            if found:
+                break
+            scope = self.scope[scope]
+            found = [binding.value for binding in self._bindings.get((scope, name), [])[-WIDEST:]]
+        return found
+
+    def assigned(self, name: str) -> list[ast.AST]:
+        """What this name is given anywhere in the file."""
+        return self._assigned.get(name, [])[-WIDEST:]
+
+    def origins(self, node: ast.AST | None, depth: int = 0) -> list[ast.AST]:
+        """The expressions that may have made this value. Two uses of one object share an origin."""
+        if node is None:
+            return []
+        if node not in self._origins:
+            self._origins[node] = [node]  # ends cycles
+            if depth < _DEEPEST and (earlier := self._earlier(node, depth)):
+                found = (origin for each in earlier for origin in self.origins(each, depth + 1))
+                self._origins[node] = list(islice(dict.fromkeys(found), WIDEST))
+        return self._origins[node]
+
+    def _earlier(self, node: ast.AST, depth: int) -> Iterable[ast.AST]:
+        match node:
+            case ast.Name() | ast.Attribute():
+                if values := self.values(node):
+                    return values
+                if not written(node).startswith("?"):
+                    return [self._undefined.setdefault(written(node), node)]
+            case ast.arg():
+                return [value for call in self.callers(self.scope[node]) if (value := self.passed(call, node))]
+            case ast.IfExp():
+                return [node.body, node.orelse]
+            case ast.Subscript(whole, ast.Constant(int(index))):
+                wholes = [each for each in self.origins(whole, depth + 1) if isinstance(each, ast.expr)]
+                parts = [self._element(each, index) for each in wholes]
+                return [part for part in parts if not isinstance(part, ast.Subscript)]
+            case ast.Call():
+                if self.called(node) in _SAME_OBJECT_FUNCTIONS and node.args:
+                    return node.args[:1]
+                if isinstance(node.func, ast.Attribute) and node.func.attr in _SAME_OBJECT_METHODS:
+                    return [node.func.value]
+                if callee := self.callee(node):
+                    return self._returns.get(callee, [])[:WIDEST]
+        return []
+
+    def constants(self, node: ast.AST | None) -> set[object]:
+        """The constants that this may be, with `...` for anything else."""
+        return {literal(origin) for origin in self.origins(node)}
+
+    def sources(self, node: ast.AST, across_functions: bool = True) -> Iterator[ast.AST]:
+        """Every node that feeds into this value, nearest first."""
+        queue, seen = [node], {node}
+        for each in islice(queue, _MOST_SOURCES):
+            yield each
+            if isinstance(each, ast.arg):
+                following = list(self._earlier(each, 0)) if across_functions else []
+            else:
+                following = list(islice(ast.iter_child_nodes(each), _MOST_SOURCES))
+            if isinstance(each, ast.Name | ast.Attribute):
+                following += self.values(each)
+            elif isinstance(each, ast.Call) and (callee := self.callee(each)):
+                following += self._returns.get(callee, [])[:WIDEST]
+            queue += [child for child in following if child not in seen and not isinstance(child, ast.expr_context)]
+            seen.update(following)

@@ -1,0 +1,111 @@
+"""The launches that one file shows, read top to bottom: broken ones, and the first that gives DataParallel unawares."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass, field, replace
+
+from whichmode.check.silence import Silences
+from whichmode.launch import Launch, count
+from whichmode.predict import Machine, Prediction, predict
+from whichmode.report import Finding, Verdict
+from whichmode.rules import finding
+
+SILENT_DATAPARALLEL = "silent-dataparallel"
+
+_MAY_LAUNCH = re.compile(r"python|torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|\.py\b|PYTHON")
+_NOTEBOOK_BANG = re.compile(r"^([ \t]*)!(?=[\w./$])", re.MULTILINE)
+_COMMENT_LINE = re.compile(r"[ \t]*#")
+_OTHER_PARALLEL = re.compile(r"(?:distributed|sharded)[\s_*`-]{0,3}data[\s_-]?parallel", re.IGNORECASE)
+_DATAPARALLEL = re.compile(r"(?i:dataparallel)\b|Data Parallel\b|\bDP\b(?!-)")
+_HOW_IT_IS_STARTED = re.compile(
+    r"python|launch|torchrun|default|f[ae]lls? ?back|directly|(?:this|these|following) (?:command|script|gives|uses)"
+    r"|below|\bDDP\b|trainer|(?:several|multiple|many|one|multi)[ -]GPU",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class MissingAlert:
+    line: int  # the alert goes in ahead of this line
+    script: str  # as shell text: `train.py`, or `-m package.train`
+
+
+@dataclass
+class Result:
+    """What one file holds."""
+
+    verdicts: list[Verdict] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    missing_alert: MissingAlert | None = None
+
+
+def warns_of_dataparallel(note: str) -> bool:
+    """Whether this says that a way of launching gives DataParallel. DistributedDataParallel is another thing."""
+    return bool(_DATAPARALLEL.search(_OTHER_PARALLEL.sub("", note)) and _HOW_IT_IS_STARTED.search(note))
+
+
+def _script(launch: Prediction) -> str:
+    name = launch.script or "SCRIPT"
+    return ("-m " if launch.program.startswith("-m ") else "") + (name if "$" in name else shlex.quote(name))
+
+
+class Reader:
+    """Takes a file's notes and shell text in their order."""
+
+    def __init__(self, silences: Silences) -> None:
+        self._silences = silences
+        self._result = Result()
+        self._warned = False
+        self._unwarned: list[tuple[Prediction, int | None]] = []
+
+    def note(self, text: str) -> None:
+        self._warned = self._warned or warns_of_dataparallel(text)
+
+    def predictions(self, text: str, machine: Machine, first_line: int) -> list[Prediction]:
+        if not _MAY_LAUNCH.search(text):
+            return []
+        return predict(_NOTEBOOK_BANG.sub(r"\1", text), machine, first_line=first_line)
+
+    def shell(
+        self, text: str, machine: Machine, first_line: int, *, opening: int | None = None, alert_line: int | None = None
+    ) -> None:
+        """`opening` is the line of the block's fence, which a silencing comment may stand above."""
+        lines, read_to = text.split("\n"), 0
+        for launch in self.predictions(text, machine, first_line):
+            above, read_to = lines[read_to : launch.line - first_line], max(read_to, launch.line - first_line)
+            self.note("\n".join(line for line in above if _COMMENT_LINE.match(line) and "whichmode:" not in line))
+            self.add(launch, opening)
+            unwarned = launch.dataparallel_on_several_gpus and not self._warned
+            if unwarned and not self._silenced(SILENT_DATAPARALLEL, launch, opening):
+                self._unwarned.append((launch, alert_line))
+
+    def add(self, launch: Prediction, opening: int | None) -> None:
+        self._result.verdicts.append(launch.verdict)
+        self._result.findings += [
+            each
+            for each in launch.findings
+            if not self._silenced(each.rule, launch, opening) and not self._silences.cover(each.rule, each.line or 0)
+        ]
+
+    def _silenced(self, rule: str, launch: Prediction, opening: int | None) -> bool:
+        return self._silences.cover(rule, launch.line, launch.end_line) or self._silences.cover(rule, opening or 0)
+
+    def result(self, can_fix: bool = False) -> Result:
+        if not self._unwarned:
+            return self._result
+        first, alert_line = self._unwarned[0][0], self._unwarned[0][1] if can_fix else None
+        script = _script(first)
+        more = f" ({count(len(self._unwarned), 'such command')} in this file)" if len(self._unwarned) > 1 else ""
+        kind = "takes Trainer's flags" if first.kind_source == "flags" else "uses Trainer"
+        message = (
+            f"{script} {kind} and is started as one process, so on several GPUs it falls back to DataParallel, "
+            f"and no note ahead of it says so{more}"
+        )
+        launch = Launch(script)
+        commands = f"`{launch.with_accelerate()} ...` or `{launch.with_torchrun('gpu')} ...`"
+        note = "run `whichmode check --fix` to add a note" if alert_line else "say so in a comment"
+        found = finding(SILENT_DATAPARALLEL, message, fix=f"{note}, or launch with {commands}", line=first.line)
+        alert = MissingAlert(alert_line, script) if alert_line else None
+        return replace(self._result, findings=[*self._result.findings, found], missing_alert=alert)

@@ -1,0 +1,151 @@
+"""Tests for "am I under DDP?" that give the wrong answer."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from whichmode.check.flow import Flow
+from whichmode.check.script_rules.idioms import DDP, SPAWNERS, is_library_trainer, words
+from whichmode.check.syntax import last_name, literal, quoted, written
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_RULE = "wrong-ddp-test"
+_TRAINER_FIX = "test `args.parallel_mode == ParallelMode.DISTRIBUTED`, or `args.world_size > 1`"
+_NEEDS_A_GROUP = frozenset(
+    {DDP, "DistributedSampler", "init_process_group", "get_rank", "get_world_size"}
+    | {"all_reduce", "all_gather", "barrier", "broadcast"}
+)
+_NAMES_DDP = re.compile(r"(?:is_|use_|using_|in_)?(?:ddp|distributed|dist)(?:_training|_mode|_enabled|_run)?", re.I)
+_SAYS_DDP = re.compile(r"\bDDP\b|DistributedDataParallel|\bdistributed(?: training| mode|:|=|$)", re.I)
+
+
+def wrong_ddp_test(script: Flow) -> Iterator[Finding]:
+    own_rank = (
+        any(written(node).endswith(".local_rank") for node in _stored(script)) or "--local_rank" in script.strings
+    )
+    for test in script.every(ast.Compare):
+        operator, bound = type(test.ops[0]), literal(test.comparators[0])
+        if (operator, bound) in ((ast.NotEq, -1), (ast.Eq, -1), (ast.Gt, -1), (ast.GtE, 0), (ast.Lt, 0)):
+            if _from_trainer(script, test.left, "local_rank", own_rank) and not _picks_the_main_process(script, test):
+                message = (
+                    f"{quoted(test)} does not detect DDP: Trainer's local_rank is 0 under plain python in "
+                    "Transformers 4.29 to 4.57, and -1 even under DDP in 5.x"
+                )
+                yield finding(_RULE, message, fix=_TRAINER_FIX, line=test.lineno)
+        elif (operator, bound) in ((ast.Gt, 1), (ast.GtE, 2)):
+            yield from _gpu_count(script, test)
+    yield from _availability(script)
+
+
+def _stored(script: Flow) -> list[ast.Attribute]:
+    return [node for node in script.every(ast.Attribute) if isinstance(node.ctx, ast.Store)]
+
+
+def _from_trainer(script: Flow, node: ast.AST, field: str, defined_here: bool) -> bool:
+    return any(
+        isinstance(origin, ast.Attribute)
+        and origin.attr == field
+        and _is_training_arguments(script, origin.value, defined_here)
+        for origin in script.origins(node)
+    )
+
+
+def _is_training_arguments(script: Flow, node: ast.expr, defined_here: bool) -> bool:
+    for origin in script.origins(node):
+        kind = origin.annotation if isinstance(origin, ast.arg) else getattr(origin, "func", None)
+        name = script.full_name(kind)
+        if name.endswith("TrainingArguments") or (name.startswith("trl.") and name.endswith("Config")):
+            return True
+    if written(node) == "self.args":
+        owner = script.class_of(node)
+        return owner is not None and any(is_library_trainer(script, base) for base in owner.bases)
+    if defined_here:
+        return False
+    if last_name(node) == "training_args" or written(node) == "trainer.args":
+        return True
+    return bool(script.calls("HfArgumentParser")) and any(
+        word == "parse_args_into_dataclasses" for word in words(script.sources(node))
+    )
+
+
+def _picks_the_main_process(script: Flow, test: ast.Compare) -> bool:
+    """`local_rank == -1 or local_rank == 0` asks who logs, not which mode runs."""
+    parent = script.parent[test]
+    return isinstance(parent, ast.BoolOp) and any(
+        isinstance(other, ast.Compare) and other is not test and literal(other.comparators[0]) == 0
+        for other in parent.values[:4]
+    )
+
+
+def _gpu_count(script: Flow, test: ast.Compare) -> Iterator[Finding]:
+    origins = script.origins(test.left)
+    if _from_trainer(script, test.left, "n_gpu", False):
+        if _stands_for_ddp(script, test):
+            message = f"{quoted(test)} detects DataParallel, not DDP: under DDP, n_gpu is 1 in every process"
+            yield finding(_RULE, message, fix=_TRAINER_FIX, line=test.lineno)
+    elif (
+        all(script.is_torch(origin, "device_count") or last_name(origin) == "n_gpu" for origin in origins)
+        and not script.calls(*SPAWNERS)
+        and (script.calls("device_count") or not script.imports)
+        and _stands_for_ddp(script, test)
+    ):
+        message = f"{quoted(test)} does not detect DDP: it counts the GPUs that one process sees, not the processes"
+        yield finding(_RULE, message, line=test.lineno)
+
+
+def _availability(script: Flow) -> Iterator[Finding]:
+    asking = {script.scope[call] for call in script.calls("is_initialized")}
+    always_starts = any(not script.conditions(call) for call in script.calls("init_process_group"))
+    for call in script.calls("is_available"):
+        name = script.full_name(call.func)
+        if name == "torch.distributed.is_available":
+            wrong = not always_starts and script.scope[call] not in asking and _stands_for_ddp(script, call)
+            cause = "it says that torch was built with the module, and is true under plain python too"
+        else:
+            wrong = name == "torch.cuda.is_available" and _is_named_ddp(script, call)
+            cause = "it says that a GPU is present, however the script was launched"
+        if wrong:
+            yield finding(_RULE, f"{quoted(call)} does not detect DDP: {cause}", line=call.lineno)
+
+
+def _is_named_ddp(script: Flow, test: ast.AST) -> bool:
+    match script.parent[test]:
+        case ast.Assign([target]) | ast.AnnAssign(target):
+            return bool(_NAMES_DDP.fullmatch(last_name(target)))
+        case ast.Return():
+            return bool(_NAMES_DDP.fullmatch(getattr(script.scope[test], "name", "").lstrip("_")))
+        case ast.FormattedValue() as field:
+            pieces = getattr(script.parent[field], "values", [])[:20]
+            label = next((literal(a) for a, b in pairwise(pieces) if b is field), None)
+            return isinstance(label, str) and bool(_SAYS_DDP.search(label.rpartition(",")[2].strip()))
+        case ast.Call(ast.Name("bool")) as call:
+            return _is_named_ddp(script, call)
+    return False
+
+
+def _stands_for_ddp(script: Flow, test: ast.AST) -> bool:
+    """Whether this test alone decides something that only makes sense under DDP."""
+    branch = script.parent[test]
+    if not isinstance(branch, ast.If | ast.IfExp) or branch.test is not test:
+        return _is_named_ddp(script, test)
+    if script.conditions(branch):
+        return False
+    body: list[ast.AST] = [*branch.body] if isinstance(branch, ast.If) else [branch.body]
+    simple = [each for each in body if not isinstance(each, ast.If | ast.Try | ast.FunctionDef | ast.ClassDef)]
+    nodes = [node for each in simple for node in ast.walk(each) if script.arms.get(node) == script.arms[body[0]]]
+    if any(script.called(node) == "DataParallel" for node in nodes):
+        return False
+    printed = [node for node in nodes if script.called(node) in ("print", "info")]
+    return (
+        any(script.is_torch(node, *_NEEDS_A_GROUP) for node in nodes)
+        or any(literal(node) is True and _is_named_ddp(script, node) for node in nodes)
+        or any(re.search(r"\b(?:using|running|with|in) (?:DDP|distributed)", word, re.I) for word in _said(printed))
+    )
+
+
+def _said(calls: list[ast.AST]) -> list[str]:
+    return [word for call in calls for word in words(ast.walk(call))]

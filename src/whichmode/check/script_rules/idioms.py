@@ -1,0 +1,93 @@
+"""How training scripts spell the things that several rules look for."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+from whichmode.check.flow import Flow
+from whichmode.check.syntax import last_name, literal
+
+DDP = "DistributedDataParallel"
+SPAWNERS = ("spawn", "start_processes", "Process", "notebook_launcher")
+_ABOUT_RANKS = re.compile(r"rank|process_index|world_size|num_processes|num_replicas|shard|by_node|distrib|ddp", re.I)
+
+
+def words(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names and strings among these nodes."""
+    found = (
+        node.arg if isinstance(node, ast.arg | ast.keyword) else last_name(node) or literal(node) for node in nodes
+    )
+    return [word for word in found if isinstance(word, str)]
+
+
+def depends_on_ranks(script: Flow, node: ast.AST) -> bool:
+    return any(map(_ABOUT_RANKS.search, words(script.sources(node))))
+
+
+def mentions_ranks(node: ast.AST) -> bool:
+    return any(map(_ABOUT_RANKS.search, words(ast.walk(node))))
+
+
+def is_accelerator(script: Flow, node: ast.AST) -> bool:
+    return "accelerator" in last_name(node).lower() or any(
+        script.called(origin) == "Accelerator" for origin in script.origins(node)
+    )
+
+
+def is_prepare(script: Flow, node: ast.AST) -> bool:
+    return (
+        isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr in ("prepare", "prepare_model", "prepare_data_loader")
+        and is_accelerator(script, node.func.value)
+    )
+
+
+def prepared(script: Flow) -> list[ast.expr]:
+    """Everything that is passed to `accelerator.prepare`."""
+    calls = script.calls("prepare", "prepare_model", "prepare_data_loader")
+    return [each for call in calls if is_prepare(script, call) for each in call.args]
+
+
+def ddp_calls(script: Flow) -> list[ast.Call]:
+    return [call for call in script.calls(DDP) if script.is_torch(call, DDP)]
+
+
+def is_unwrapping(script: Flow, node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == "module"
+    if isinstance(node, ast.Call) and script.called(node) == "getattr":
+        return any(literal(each) == "module" for each in node.args)
+    return "unwrap" in script.called(node) or script.called(node) == "extract_model_from_parallel"
+
+
+def wrapper_of(script: Flow, node: ast.AST | None) -> ast.Call | None:
+    """The DDP or `prepare` call that made this model, unless it may have been unwrapped since."""
+    origins = script.origins(node)
+    if any(is_unwrapping(script, origin) for origin in origins):
+        return None
+    calls = (origin for origin in origins if isinstance(origin, ast.Call))
+    return next((call for call in calls if script.is_torch(call, DDP) or is_prepare(script, call)), None)
+
+
+def is_trainer(script: Flow, node: ast.AST) -> bool:
+    """Whether this builds a Trainer of Transformers, TRL or Lightning."""
+    if not isinstance(node, ast.Call) or not script.called(node).endswith("Trainer"):
+        return False
+    known = script.classes.get(script.called(node))
+    return any(is_library_trainer(script, each) for each in (known.bases if known else [node.func]))
+
+
+def is_library_trainer(script: Flow, name: ast.AST) -> bool:
+    package, dot, _ = script.full_name(name).partition(".")
+    libraries = ("transformers", "trl", "lightning", "pytorch_lightning", "pl", "L")
+    undefined = not dot and package not in script.classes
+    return script.full_name(name).endswith("Trainer") and (package in libraries or undefined)
+
+
+def losses(script: Flow) -> list[ast.expr]:
+    """What each `loss.backward()` or `accelerator.backward(loss)` differentiates."""
+    calls = script.calls("backward")
+    return [call.args[0] if call.args else call.func.value for call in calls if isinstance(call.func, ast.Attribute)]

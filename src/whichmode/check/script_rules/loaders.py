@@ -1,0 +1,169 @@
+"""Data that is split between ranks never, twice, or the same way in every epoch."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from whichmode.check.flow import WIDEST, Flow
+from whichmode.check.script_rules import idioms
+from whichmode.check.syntax import argument, has_hidden_arguments, last_name, literal, written
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_SAMPLER = "DistributedSampler"
+_WHOLE_DATA_SAMPLERS = ("RandomSampler", "SequentialSampler", "WeightedRandomSampler")
+_TRAINS = re.compile(r"train(?:_one_epoch|_epoch|_loop|_model)?|fit")
+_EVALUATES = re.compile(r"val|test|dev|predict|infer", re.I)
+
+
+def _training_loops(script: Flow) -> list[ast.For]:
+    """The loops that lead to a backward pass, in their own body or through calls within the file."""
+    places: list[ast.AST] = [*script.calls("backward")]
+    places += [call for call in script.calls("step") if "optim" in written(call.func).lower()]
+    seen = set()
+    for place in places:
+        if script.scope[place] not in seen:
+            seen.add(script.scope[place])
+            places += script.callers(script.scope[place])
+    return list({loop: None for place in places for loop in script.loops(place) if isinstance(loop, ast.For)})
+
+
+def _samplers(script: Flow, loader: ast.Call) -> list[ast.AST]:
+    found = script.origins(argument(loader, "sampler", 3))
+    for batches in script.origins(argument(loader, "batch_sampler")):
+        inner = isinstance(batches, ast.Call) and script.called(batches) == "BatchSampler"
+        found = found + (script.origins(argument(batches, "sampler", 0)) if inner else [batches])  # type: ignore[arg-type]
+    return [sampler for sampler in found if literal(sampler) is not None]
+
+
+def _loaders(script: Flow, node: ast.AST) -> list[ast.Call]:
+    origins = script.origins(node)
+    return [origin for origin in origins if isinstance(origin, ast.Call) and script.is_torch(origin, "DataLoader")]
+
+
+def _training_loaders(script: Flow) -> Iterator[list[ast.Call]]:
+    """For each use in training, the loaders that it may be; none where it may be something else."""
+    uses: list[ast.expr] = [loop.iter for loop in _training_loops(script)]
+    for call in script.every(ast.Call):
+        if isinstance(call.func, ast.Name) and _TRAINS.fullmatch(call.func.id) and not script.callee(call):
+            uses += [each for each in call.args if not _EVALUATES.search(last_name(each))]
+    found = [loaders for use in uses if (loaders := _loaders(script, use)) == script.origins(use)]
+    yield from found
+    if not found and not script.calls(_SAMPLER) and len(only := script.calls("DataLoader")) == 1:
+        # A fragment that leaves its loop out.
+        names = map(last_name, getattr(script.parent[only[0]], "targets", []))
+        if literal(argument(only[0], "shuffle", 2)) is True and not any(map(_EVALUATES.search, names)):
+            yield _loaders(script, only[0])
+
+
+def missing_distributed_sampler(script: Flow) -> Iterator[Finding]:
+    wrappers = idioms.ddp_calls(script)
+    if not wrappers or idioms.prepared(script) or "ignite" in script.packages:
+        return
+    for loaders in _training_loaders(script):
+        if loaders and all(_reads_everything(script, loader, wrappers[0]) for loader in loaders):
+            message = "this DataLoader has no DistributedSampler, so under DDP every rank reads the whole dataset"
+            yield finding("missing-distributed-sampler", message, line=loaders[0].lineno)
+
+
+def _reads_everything(script: Flow, loader: ast.Call, wrapper: ast.Call) -> bool:
+    dataset, samplers = argument(loader, "dataset", 0), _samplers(script, loader)
+    if dataset is None or has_hidden_arguments(loader) or script.exclusive(loader, wrapper):
+        return False
+    if not all(script.is_torch(sampler, *_WHOLE_DATA_SAMPLERS) for sampler in samplers):
+        return False
+    if any(map(idioms.mentions_ranks, script.conditions(loader))) or idioms.depends_on_ranks(script, dataset):
+        return False
+    classes = [script.classes.get(script.called(origin)) for origin in script.origins(dataset)]
+    if any(known and ("IterableDataset" in map(last_name, known.bases) or _shards(script, known)) for known in classes):
+        return False
+    # An iterable dataset splits itself, out of sight. One that is shuffled or sampled cannot be iterable.
+    indexed = bool(samplers) or literal(argument(loader, "shuffle", 2)) is True
+    return indexed or all(
+        known or script.full_name(getattr(origin, "func", None)).startswith(("torch.", "torchvision.", "TensorDataset"))
+        for known, origin in zip(classes, script.origins(dataset), strict=True)
+    )
+
+
+def _shards(script: Flow, dataset: ast.ClassDef) -> bool:
+    return any(map(idioms.mentions_ranks, dataset.body[:WIDEST]))
+
+
+def _splitting(script: Flow, loader: ast.Call) -> Iterator[ast.Call]:
+    """The samplers and dataset calls that give this loader one rank's part."""
+    for sampler in _samplers(script, loader):
+        if isinstance(sampler, ast.Call) and script.is_torch(sampler, _SAMPLER):
+            if literal(argument(sampler, "num_replicas", 1)) != 1:
+                yield sampler
+            break
+    for dataset in script.origins(argument(loader, "dataset", 0)):
+        if isinstance(dataset, ast.Call) and script.called(dataset) in ("shard", "split_dataset_by_node"):
+            if idioms.mentions_ranks(ast.Tuple([*dataset.args, *(each.value for each in dataset.keywords)])):
+                yield dataset
+            break
+
+
+def data_sharded_twice(script: Flow) -> Iterator[Finding]:
+    def twice(split: ast.Call, again: str) -> Finding:
+        name = script.called(split)
+        message = f"the data is split twice, by {name} and again by {again}, so each epoch skips most of it"
+        fix = f"remove the {name}: {again} already shards the data"
+        return finding("data-sharded-twice", message, fix=fix, line=split.lineno)
+
+    for each in idioms.prepared(script):
+        for loader in _loaders(script, each):
+            for split in _splitting(script, loader):
+                # A sampler under a condition of its own may serve a path that `prepare` does not take.
+                if set(script.conditions(split)) <= set(script.conditions(loader)) or not script.conditions(each):
+                    yield twice(split, "accelerator.prepare")
+    for loader in script.calls("DataLoader"):
+        splits = list(_splitting(script, loader))
+        if len(splits) == 2 and not any(map(script.conditions, splits)):
+            yield twice(splits[1], _SAMPLER)
+    for result in script.every(ast.Return):
+        owner = script.class_of(result)
+        overrides = getattr(script.scope[result], "name", "") == "_get_train_sampler"
+        if overrides and owner and any(idioms.is_library_trainer(script, base) for base in owner.bases):
+            for sampler in script.origins(result.value):
+                if isinstance(sampler, ast.Call) and script.is_torch(sampler, _SAMPLER):
+                    yield twice(sampler, "Trainer")
+
+
+def missing_set_epoch(script: Flow) -> Iterator[Finding]:
+    calls = script.calls("set_epoch")
+    constant = [call for call in calls if isinstance(literal(argument(call, "epoch", 0)), int)]
+    if calls != constant or "set_epoch" in script.strings or not script.calls(_SAMPLER):
+        return
+    for loop in _training_loops(script):
+        for epochs in _loops_around(script, loop)[:1]:
+            for loader in _loaders(script, loop.iter):
+                for sampler in _samplers(script, loader):
+                    if _repeats_its_order(script, sampler, epochs):
+                        never = "always gets the same number" if calls else "is never called"
+                        message = f"set_epoch {never}, so the DistributedSampler repeats one order in every epoch"
+                        fix = "call `sampler.set_epoch(epoch)` at the start of each epoch"
+                        yield finding("missing-set-epoch", message, fix=fix, line=epochs.lineno)
+
+
+def _loops_around(script: Flow, node: ast.AST, depth: int = 3) -> list[ast.For | ast.While]:
+    if (loops := script.loops(node)) or not depth:
+        return loops[::-1]
+    return [loop for call in script.callers(script.scope[node]) for loop in _loops_around(script, call, depth - 1)]
+
+
+def _repeats_its_order(script: Flow, sampler: ast.AST, epochs: ast.For | ast.While) -> bool:
+    if not isinstance(sampler, ast.Call) or not script.is_torch(sampler, _SAMPLER) or has_hidden_arguments(sampler):
+        return False
+    if (shuffle := argument(sampler, "shuffle", 3)) and literal(shuffle) is not True:
+        return False
+    match epochs:
+        case ast.For(iter=ast.Call(ast.Name("range"), [ast.Constant(1)])):
+            return False
+    if epochs not in _loops_around(script, sampler):
+        return True
+    # Built anew in each pass: the order repeats only if neither the seed nor the data depends on the pass.
+    changing = (node for node in script.sources(sampler) if isinstance(node, ast.Call) and node is not sampler)
+    counter = getattr(epochs, "iter", None)
+    return counter is not None and not any(epochs in script.ancestors(node) for node in changing)

@@ -1,0 +1,147 @@
+"""Models that are loaded or called in a way that their wrapper cannot work with."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from whichmode.check.flow import Flow
+from whichmode.check.script_rules import idioms
+from whichmode.check.syntax import argument, last_name, literal, quoted, written
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_SPREADING = {"auto", "balanced", "balanced_low_0", "sequential"}
+_NO_FORWARD = frozenset({"parameters", "named_parameters", "modules", "named_modules", "state_dict", "buffers"})
+
+
+def device_map_distributed(script: Flow) -> Iterator[Finding]:
+    replicated = [argument(call, "module", 0) for call in idioms.ddp_calls(script)]
+    if script.calls("backward"):
+        replicated += idioms.prepared(script)
+    if _expects_several_processes(script):
+        replicated += [argument(call, "model", 0) for call in script.every(ast.Call) if idioms.is_trainer(script, call)]
+    for model in replicated:
+        for loading in script.origins(model):
+            if not isinstance(loading, ast.Call) or not (device_map := argument(loading, "device_map")):
+                continue
+            guarded = any(idioms.depends_on_ranks(script, test) for test in script.conditions(loading))
+            if not guarded and (maps := script.constants(device_map)) <= _SPREADING:
+                yield finding(
+                    "device-map-distributed",
+                    f'device_map="{min(map(str, maps))}" spreads the model over every GPU, but distributed training '
+                    "needs one whole copy in each process",
+                    fix='drop device_map, or give each process its own GPU with `device_map={"": local_rank}`',
+                    line=device_map.lineno,
+                )
+
+
+def _expects_several_processes(script: Flow) -> bool:
+    options = {each.arg for each in script.every(ast.keyword) if each.arg and literal(each.value) is not None}
+    return (
+        bool(script.calls("init_process_group", "notebook_launcher"))
+        or "LOCAL_RANK" in script.strings
+        or any(option.startswith("ddp_") or option in ("fsdp", "deepspeed") for option in options)
+    )
+
+
+def quantised_dataparallel(script: Flow) -> Iterator[Finding]:
+    for call in script.calls("DataParallel"):
+        origins = script.origins(argument(call, "module", 0))
+        if all(_is_quantised(script, origin) for origin in origins) and origins:
+            message = "DataParallel cannot replicate 4-bit or 8-bit weights, and this model is quantised"
+            yield finding("quantised-dataparallel", message, line=call.lineno)
+
+
+def _is_quantised(script: Flow, node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    configs = [each for each in script.origins(argument(node, "quantization_config")) if isinstance(each, ast.Call)]
+    return any(
+        script.constants(argument(call, option)) == {True}
+        for call in (node, *configs)
+        for option in ("load_in_4bit", "load_in_8bit")
+    )
+
+
+def ddp_wrapper_bypassed(script: Flow) -> Iterator[Finding]:
+    wrapped = [argument(call, "module", 0) for call in idioms.ddp_calls(script)] + idioms.prepared(script)
+    if not wrapped or _averages_by_hand(script):
+        return
+    inner = {origin for model in wrapped for origin in script.origins(model)}
+    for loss in idioms.losses(script):
+        feeding = [node for node in script.sources(loss, across_functions=False) if isinstance(node, ast.Call)]
+        calls = [call for call in feeding if not _without_gradients(script, call)]
+        if any(_may_use_wrapper(script, call) for call in calls):
+            continue
+        if bypass := next((call for call in calls if _calls_inner_model(script, call, inner)), None):
+            yield finding(
+                "ddp-wrapper-bypassed",
+                f"the loss comes from {quoted(bypass.func)}, which bypasses the DDP wrapper, so gradients are never "
+                "averaged and the ranks drift apart",
+                fix="call the wrapped model itself in training; unwrap it only to evaluate or save",
+                line=bypass.lineno,
+            )
+
+
+def _averages_by_hand(script: Flow) -> bool:
+    reductions = script.calls("all_reduce", "reduce")
+    return any("grad" in word for call in reductions for word in idioms.words(script.sources(call)))
+
+
+def _without_gradients(script: Flow, call: ast.Call) -> bool:
+    blocks = (node for node in script.ancestors(call) if isinstance(node, ast.With))
+    return any(script.called(item.context_expr) in ("no_grad", "inference_mode") for b in blocks for item in b.items)
+
+
+def _may_use_wrapper(script: Flow, call: ast.Call) -> bool:
+    """The wrapper is called here, or handed to something that may call it."""
+    called = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "forward" else call.func
+    if _is_wrapped_model(script, called):
+        return True
+    if idioms.is_unwrapping(script, call) or idioms.is_prepare(script, call) or script.called(call) == idioms.DDP:
+        return False
+    handed = [*call.args, *(each.value for each in call.keywords)]
+    return script.called(call) not in ("compile", "hasattr", "isinstance") and any(
+        _is_wrapped_model(script, each) and not _is_loader(script, each) for each in handed
+    )
+
+
+def _is_wrapped_model(script: Flow, node: ast.AST) -> bool:
+    return idioms.wrapper_of(script, node) is not None
+
+
+def _is_loader(script: Flow, node: ast.AST) -> bool:
+    return any("loader" in word.lower() for word in idioms.words(script.sources(node, across_functions=False)))
+
+
+def _calls_inner_model(script: Flow, call: ast.Call, inner: set[ast.AST]) -> bool:
+    if _is_unwrapped(script, call.func) or _is_the_original(script, call.func, inner):
+        return True
+    # A method, such as `model.module.training_step(batch)`.
+    if not isinstance(call.func, ast.Attribute) or call.func.attr in _NO_FORWARD or not (call.args or call.keywords):
+        return False
+    if call.func.attr == "forward" and _is_the_original(script, call.func.value, inner):
+        return True
+    return script.origins(call) == [call] and _is_unwrapped(script, call.func.value)
+
+
+def _is_unwrapped(script: Flow, node: ast.AST) -> bool:
+    for origin in script.origins(node):
+        if idioms.is_unwrapping(script, origin):
+            wrapper = (
+                origin.value if isinstance(origin, ast.Attribute) else next(iter(getattr(origin, "args", [])), None)
+            )
+            if idioms.wrapper_of(script, wrapper):
+                return True
+    return False
+
+
+def _is_the_original(script: Flow, node: ast.AST, inner: set[ast.AST]) -> bool:
+    """`net(x)` after `model = DDP(net)`."""
+    origins = script.origins(node)
+    rebound = any(
+        isinstance(value, ast.Call) and (script.called(value) == idioms.DDP or idioms.is_prepare(script, value))
+        for value in script.assigned(written(node))
+    )
+    return bool(last_name(node)) and not rebound and all(origin in inner for origin in origins)

@@ -1,0 +1,142 @@
+"""Checks paths, file by file. A file that cannot be read is noted, and the rest go on."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from whichmode.check.admonition import link_target, with_alert
+from whichmode.check.edit import patch, replace_file
+from whichmode.check.launches import Reader, Result
+from whichmode.check.notebook import check_notebook
+from whichmode.check.readme import check_markdown
+from whichmode.check.script_rules import script_findings
+from whichmode.check.silence import Silences
+from whichmode.check.walk import files_under, repository_of
+from whichmode.errors import InputError
+from whichmode.machine import any_machine
+from whichmode.predict import Machine
+from whichmode.redact import redact
+from whichmode.report import Report
+from whichmode.textfile import decode, read_bytes
+
+Action = Literal["report", "fix", "diff"]
+Kind = Literal["markdown", "notebook", "shell", "python"]
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown"),
+    **dict.fromkeys((".sh", ".bash", ".sbatch", ".slurm"), "shell"),
+    ".ipynb": "notebook",
+    ".py": "python",
+}
+LARGEST_TEXT = 2 * 2**20  # characters of Markdown, shell or Python; a notebook's outputs may fill textfile's limit
+_ABOUT_TRAINING = re.compile(r"torch|accelerat|transformers|lightning|trl|dist\.|DDP|local_rank|CUDA|DataParallel")
+_SHEBANG = re.compile(r"#![^\n]{0,200}?\b(python|bash|sh|zsh)")
+
+
+@dataclass
+class Outcome:
+    report: Report = field(default_factory=Report)
+    checked: int = 0
+    problems: list[InputError] = field(default_factory=list)
+    fixed: list[Path] = field(default_factory=list)
+    patches: list[bytes] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    root: Path  # of its repository, or else the folder that was named
+    named: bool
+
+
+def check_paths(paths: Sequence[Path], action: Action = "report", guide_url: str | None = None) -> Outcome:
+    link = None if guide_url is None else link_target(guide_url)
+    outcome, seen = Outcome(), set()
+    for file in _files(paths, outcome):
+        if (real := os.path.realpath(file.path)) in seen:
+            continue
+        seen.add(real)
+        try:
+            _check_file(file, action, link, outcome)
+        except InputError as error:
+            outcome.problems.append(error)
+    return outcome
+
+
+def _files(paths: Sequence[Path], outcome: Outcome) -> Iterator[_File]:
+    for path in paths:
+        if os.path.isdir(path):
+            root = repository_of(path) or path
+            found = files_under(path, outcome.problems.append)
+            yield from (_File(each, root, False) for each in found if each.suffix.lower() in _KINDS)
+        elif os.path.exists(path) and not os.path.isfile(path):
+            outcome.problems.append(InputError(f"cannot read {path}: it is not a plain file"))
+        else:
+            yield _File(path, repository_of(path) or path.parent, True)
+
+
+def _check_file(file: _File, action: Action, link: str | None, outcome: Outcome) -> None:
+    data = read_bytes(file.path)
+    result = _result(file, data)
+    outcome.checked += 1
+    if result.missing_alert and action != "report":
+        fixed = with_alert(data, result.missing_alert, link)
+        if action == "diff":
+            outcome.patches.append(patch(_name_in_patch(file), data, fixed))
+        else:
+            try:
+                replace_file(file.path, data, fixed)
+                outcome.fixed.append(file.path)
+                result = _result(file, fixed)
+            except InputError as error:
+                outcome.problems.append(error)
+    name = str(file.path)
+    outcome.report.verdicts.extend(replace(verdict, path=name) for verdict in result.verdicts)
+    for found in sorted(result.findings, key=lambda found: found.line or 0):
+        outcome.report.findings.append(replace(found, path=name, message=redact(found.message)))
+
+
+def _name_in_patch(file: _File) -> str:
+    """Relative to where `git apply` would run: here, or else the top of the file's own tree."""
+    real = Path(os.path.realpath(file.path))
+    tops = (Path(os.path.realpath(top)) for top in (".", file.root, real.parent))
+    return next(real.relative_to(top) for top in tops if real.is_relative_to(top)).as_posix()
+
+
+def _kind(path: Path, text: str) -> Kind:
+    if kind := _KINDS.get(path.suffix.lower()):
+        return kind
+    if shebang := _SHEBANG.match(text):
+        return "python" if shebang[1] == "python" else "shell"
+    if path.stem.upper() == "README" and path.suffix.lower() in ("", ".txt"):
+        return "markdown"
+    raise InputError(f"its name ends in none of {', '.join(_KINDS)}, and it has no #! line")
+
+
+def _result(file: _File, data: bytes) -> Result:
+    def machine_in(folder: Path) -> Machine:
+        return any_machine(folder, file.root)
+
+    text = decode(data, file.path)
+    try:
+        kind = _kind(file.path, text)
+        if kind == "python" and not file.named and not _ABOUT_TRAINING.search(text):
+            return Result()
+        if kind == "notebook":
+            return check_notebook(text, file.path, machine_in)
+        if len(text) > LARGEST_TEXT:
+            raise InputError(f"it is larger than the limit of {LARGEST_TEXT // 2**20} MiB")
+        if kind == "markdown":
+            return check_markdown(text, file.path, machine_in)
+        if kind == "python":
+            return Result(findings=script_findings(text))
+        reader = Reader(Silences(text))
+        reader.shell(text, machine_in(file.path.parent), 1)
+        return reader.result()
+    except InputError as error:
+        raise InputError(f"cannot check {file.path}: {error}") from None
