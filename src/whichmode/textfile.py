@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import webencodings
@@ -49,3 +51,20 @@ def decode(data: bytes, name: str | Path) -> str:
 
 def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
     return decode(read_bytes(path, limit), path)
+
+
+def stream_text(path: str | Path, chunk_bytes: int = 2**18) -> Iterator[str]:
+    """A log of any size, in pieces, with its line ends as they are. The NULs that a crash leaves in it are dropped."""
+    decoder = webencodings.IncrementalDecoder("utf-8", LEGACY_BYTES)
+    started = False
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as stream:
+            while data := stream.read(chunk_bytes):
+                text = decoder.decode(data)
+                if not started and (opening := text.strip("\0")[:64]):
+                    decode(opening.encode(errors="replace"), path)  # refuses a binary file
+                    started = True
+                yield text.replace("\0", "")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    yield decoder.decode(b"", final=True)

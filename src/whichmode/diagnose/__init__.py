@@ -2,18 +2,54 @@
 
 from __future__ import annotations
 
-from whichmode.diagnose.signatures import ECHOES, signatures
+from collections.abc import Iterable
+from dataclasses import replace
+
+from whichmode.diagnose.causes import errors, matched, notes
+from whichmode.diagnose.scan import Log, scan
+from whichmode.diagnose.signatures import ECHOES
+from whichmode.diagnose.status import Status, dataparallel_proof, decide, read_status
 from whichmode.diagnose.template import Page
-from whichmode.rules import Rule, rule
+from whichmode.launch import Launch
+from whichmode.report import Finding, Mode, Report, Verdict
+from whichmode.rules import Rule, finding, rule
+
+
+def diagnose(chunks: Iterable[str], *, gpus: int | None = None, path: str | None = None) -> Report:
+    """Judge the log of one launch, given in pieces of any size. `gpus` is the number on each node."""
+    log = scan(chunks)
+    status = read_status(log)
+    found = errors(log, status.world or gpus)
+    verdict = decide(log, status, found, gpus)
+    found += _waste(log, status, verdict, gpus) + notes(log)
+    return Report([replace(verdict, path=path)], [replace(each, path=path) for each in found])
+
+
+def _waste(log: Log, status: Status, verdict: Verdict, gpus: int | None) -> list[Finding]:
+    """Launches that work, and leave speed on the table."""
+    if hit := dataparallel_proof(log, status):
+        line, evidence = hit.line.number, [hit.quote()]
+        trainer = any(map(log.holds, ("trainer", "process", "adjusted")))
+        if not trainer and log.holds("own-dataparallel"):
+            message = "the job runs under nn.DataParallel, and no Trainer is in its traceback"
+            return [finding("explicit-dataparallel", message, line=line, evidence=evidence)]
+        chosen = "Trainer fell back to" if trainer else "the job runs under"
+        command = Launch("SCRIPT").with_torchrun(verdict.gpus_used or (gpus if gpus and gpus > 1 else "gpu"))
+        fix = f"start one process per GPU: {command}" + ("" if trainer else " (plain torch also needs the DDP wrapper)")
+        message = f"{chosen} DataParallel: one process drives every visible GPU"
+        return [finding("silent-dataparallel", message, fix=fix, line=line, evidence=evidence)]
+    if verdict.mode is Mode.SINGLE and status.environment == "NO" and status.hardware == "gpu" and (gpus or 0) > 1:
+        hit = log.clues["environment"].last
+        message = f"accelerate runs one process on one GPU, so {(gpus or 0) - 1} of {gpus} stay idle"
+        fix = Launch("SCRIPT").with_accelerate(gpus)
+        return [finding("idle-gpus", message, fix=fix, line=hit.line.number, evidence=[hit.quote()])]
+    return []
 
 
 def identify(error: str) -> Rule | None:
     """The rule that `ExceptionType: message` surely is. Traceback text may come before it."""
-    page = Page(error.splitlines())
-    for template, signature in signatures():
-        if signature.role == "cause" and not signature.when and any(template.find(page)):
-            return rule(signature.rule)
-    return None
+    sure = matched(scan([error]), "cause")
+    return next((rule(signature.rule) for signature in sure), None)
 
 
 def is_echo(error: str) -> bool:

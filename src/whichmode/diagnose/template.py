@@ -16,7 +16,10 @@ from string import Formatter
 
 Values = dict[str, str]
 
-_NUMBER, _WORD, _GAP, _RAISED = r"-?[0-9]{1,12}", r"[\w.:-]{1,120}", r".{0,200}?", r"(?:Error|Exception):"
+_NUMBER = r"-?[0-9]{1,12}(?:,[0-9]{3}){0,3}"
+_WORD = r"[\w.:-]{1,120}"
+_GAP = r".{0,200}?"
+_RAISED = r"(?:Error|Exception):"
 _WIDEST_PART = 200
 
 
@@ -35,6 +38,11 @@ class Page:
     def row(self, offset: int) -> int:
         return bisect_right(self.ends, offset)
 
+    def place(self, offset: int) -> tuple[int, int]:
+        """The row of an offset, and how many characters other than white space precede it there."""
+        row = self.row(offset)
+        return row, offset - (self.ends[row - 1] if row else 0)
+
 
 class Template:
     def __init__(self, text: str) -> None:
@@ -49,7 +57,7 @@ class Template:
         return re.compile("".join(re.escape(fixed) + _variable(name, kind) for fixed, name, kind in self._parts))
 
     def find(self, page: Page) -> Iterator[tuple[int, Values]]:
-        """The row on which each occurrence starts, with the values of its named parts. One occurrence a row."""
+        """The offset of each occurrence, with the values of its named parts."""
         floor = 0
         while (at := page.text.find(self._anchor, floor)) >= 0:
             match = self._pattern.search(page.text, max(floor, at - self._reach), at + self._width)
@@ -57,14 +65,18 @@ class Template:
                 # Repeats of the anchor within a line cost one try for each stretch of this length.
                 floor = max(at + 1, min(at + _WIDEST_PART // 2, page.ends[page.row(at)]))
                 continue
-            values = match.groupdict()
+            values, end = match.groupdict(), match.end()
             if (last := self._parts[-1][1]) in values:
                 # Nothing but the end of its line closes a final value.
                 start = match.start(last)
-                values[last] = values[last][: page.ends[page.row(start)] - start]
-            row = page.row(match.start())
-            yield row, values
-            floor = max(at + 1, page.ends[row])
+                end = min(end, page.ends[page.row(start)])
+                values[last] = page.text[start:end]
+            yield match.start(), values
+            floor = max(at + 1, end)
+
+
+def numbers(values: Values) -> dict[str, int]:
+    return {name: int(value.replace(",", "")) for name, value in values.items() if re.fullmatch(_NUMBER, value)}
 
 
 def _variable(name: str | None, kind: str | None) -> str:

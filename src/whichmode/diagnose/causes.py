@@ -1,0 +1,125 @@
+"""The errors of a log as findings: the root cause first, with its echoes folded into it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from whichmode.diagnose.exceptions import Raised
+from whichmode.diagnose.hangs import explain_start, explain_timeout, name_ranks
+from whichmode.diagnose.scan import Log, Seen
+from whichmode.diagnose.signatures import Signature
+from whichmode.launch import count
+from whichmode.redact import redact
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_FOLDED = 3
+
+
+def matched(log: Log, *roles: str) -> dict[Signature, Seen]:
+    """The signature that speaks for each rule, in the order of the log."""
+    speaking: dict[str, Signature] = {}
+    for signature in sorted(log.faults, key=lambda each: each.order):
+        if signature.role in roles and (not signature.when or log.holds(signature.when)):
+            speaking.setdefault(signature.rule, signature)
+    ordered = sorted(speaking.values(), key=lambda each: (log.faults[each].first.line.number, each.rule))
+    return {signature: log.faults[signature] for signature in ordered}
+
+
+def _known(signature: Signature, seen: Seen) -> Finding:
+    where = f" ({name_ranks(seen.ranks)})" if seen.ranks and signature.role != "note" else ""
+    return finding(
+        signature.rule,
+        redact(signature.says.format_map(seen.first.values)) + where,
+        fix=signature.help,
+        severity=None if signature.role == "note" else "error",
+        line=seen.first.line.number,
+        evidence=[seen.first.quote()],
+    )
+
+
+def _findings(log: Log, role: str) -> list[Finding]:
+    return [_known(signature, seen) for signature, seen in matched(log, role).items()]
+
+
+def _unknown(raised: Raised) -> Finding:
+    where = f" on {name_ranks(raised.ranks)}" if raised.ranks else ""
+    evidence = [f"raised from {raised.frame}"] if raised.frame else []
+    evidence += [f"which led to: {raised.led_to.quote()}"] if raised.led_to else []
+    return finding(
+        "unknown-error", f"an unknown error{where}: {raised.text}", line=raised.line.number, evidence=evidence
+    )
+
+
+def _without_cause(log: Log) -> list[Finding]:
+    """For a log that shows a failure and not its reason."""
+    exceptions = log.exceptions
+    if exceptions.survived and log.holds("failed"):
+        return [_unknown(exceptions.survived)]
+    fix = "collect the whole output of every node, stderr included; torchrun --tee 3 --log-dir DIR keeps each rank's"
+    if exceptions.first_echo:
+        line = exceptions.first_echo.line
+        message = "the cause is unknown: this log holds only what follows from another error"
+    elif log.holds("failed"):
+        line = log.clues["failed"].first.line
+        message = "the cause is unknown: a rank failed, and its own error is not in this log"
+    elif exceptions.cut_off:
+        line = exceptions.cut_off
+        message = "the cause is unknown: the traceback is cut off before its exception"
+    else:
+        return []
+    return [finding("unknown-error", message, fix=fix, line=line.number, evidence=[line.quote()])]
+
+
+def _start_up(log: Log, symptoms: list[Finding]) -> list[Finding]:
+    """Ranks that never joined explain a timeout or a kill, but not an error of another kind."""
+    start = explain_start(log)
+    waited = ("rendezvous-unfilled", "job-stopped", "collective-timeout")
+    if start and start.rule == "duplicate-ranks":
+        return [start, *symptoms]
+    if start and symptoms and symptoms[0].rule in waited:
+        return [start, *symptoms]
+    if start and not symptoms and not _without_cause(log):
+        return [replace(start, severity="warning", message=f"the log ends in start-up: {start.message}")]
+    return symptoms
+
+
+def _fold(root: Finding, followers: list[Finding], echoes: int) -> Finding:
+    evidence = [
+        f"also, line {each.line}: {each.message if each.rule == 'unknown-error' else each.evidence[0]}"
+        for each in followers[:_FOLDED]
+    ]
+    if echoes:
+        evidence.append(f"not shown: {count(echoes, 'error')} from the launcher or from ranks that lost their peer")
+    return replace(root, evidence=root.evidence + evidence)
+
+
+def errors(log: Log, world: int | None) -> list[Finding]:
+    causes = _findings(log, "cause")
+    unknown = [_unknown(raised) for raised in log.exceptions.unknown]
+    symptoms = [each for each in _findings(log, "symptom") if all(each.rule != cause.rule for cause in causes)]
+    # Whatever else went wrong, being stopped came after it. NCCL's own words are vaguer than any others.
+    symptoms.sort(key=lambda each: {"nccl-error": 1, "job-stopped": 2}.get(each.rule, 0))
+    first_line = min((each.line or 0 for each in causes or symptoms), default=None)
+    # A line that merely looks like an exception does not displace a known error.
+    unknown_first = unknown and (
+        first_line is None or (log.exceptions.unknown[0].has_traceback and (unknown[0].line or 0) < first_line)
+    )
+    roots = [unknown.pop(0), *causes] if unknown_first else causes
+    if not roots:
+        symptoms = _start_up(log, symptoms)
+        if not symptoms:
+            unexplained = _without_cause(log)
+            return (unexplained and _findings(log, "hint")) or unexplained
+        root = symptoms.pop(0)
+        roots = [explain_timeout(log, root, world) if root.rule == "collective-timeout" else root]
+    followers = sorted(unknown + symptoms, key=lambda each: each.line or 0)
+    return [_fold(roots[0], followers, log.exceptions.echoes), *roots[1:]]
+
+
+def notes(log: Log) -> list[Finding]:
+    found = _findings(log, "note")
+    if (raised := log.exceptions.survived) and not log.holds("failed"):
+        message = f"the job went on after an unknown error: {raised.text}"
+        found.append(replace(_unknown(raised), severity="info", message=message, fix=None))
+    return found

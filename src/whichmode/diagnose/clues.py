@@ -1,0 +1,64 @@
+"""Lines that are no fault, but say how the job runs or how far it got."""
+
+from __future__ import annotations
+
+from whichmode.diagnose.template import Template
+
+_TEXTS = {
+    # Trainer and the example scripts. Some versions print no comma after n_gpu.
+    "process": ["Process rank: {rank:d}, device: {device}, n_gpu: {gpus:d}"],
+    "process-of-world": ["Process rank: {rank:d}, world size: {world:d}, device: {device},"],
+    "distributed-true": ["distributed training: True"],
+    "distributed-false": ["distributed training: False"],
+    "per-device": ["Instantaneous batch size per device = {size:d}", "Instantaneous batch size per GPU = {size:d}"],
+    "adjusted": ["Training with DataParallel so batch size has been adjusted to: {size:d}"],
+    "total": ["Total train batch size (w. parallel, distributed & accumulation) = {size:d}"],
+    "accumulation": ["Gradient Accumulation steps = {size:d}"],
+    "trainer": ["transformers/trainer.py", "transformers\\trainer.py", "|trainer.py:", "{{'loss': "],
+    # accelerate
+    "environment": [
+        "Distributed environment: {kind} Backend: {} Num processes: {world:d} Process index: {} Device: {device}",
+        "Distributed environment: {kind} Num processes: {world:d} Process index: {} Device: {device}",
+    ],
+    # Lightning
+    "member": ["GLOBAL_RANK: {rank:d}, MEMBER: {member:d}/{world:d}"],
+    "registered": ["processes registered. Starting {} with {world:d} processes"],
+    "lightning-ddp": ["initializing ddp: GLOBAL_RANK"],
+    "lightning-devices": ["LOCAL_RANK: {rank:d} - CUDA_VISIBLE_DEVICES: ["],
+    "lightning-start": ["GPU available: {}, used:"],
+    # What only one kind of parallelism prints, or has in its tracebacks.
+    "replica": ["in replica {replica:d} on device", "parallel_apply.py", "self.parallel_apply(replicas"],
+    "dataparallel": [
+        "Was asked to gather along dimension 0",
+        "There is an imbalance between your GPUs",
+        "replicas = self.replicate(self.module",
+        "return self.gather(outputs, self.output_device)",
+    ],
+    "own-dataparallel": ["data_parallel.py {} in forward"],
+    "ddp": [
+        "Reducer buckets have been rebuilt in this iteration",
+        "Grad strides do not match bucket view strides",
+        "in _run_ddp_forward",
+    ],
+    "fsdp": ["fully_sharded_data_parallel.py {} in forward", "_fsdp_param_group.py", "FSDP upcast of low precision"],
+    "deepspeed": [
+        "DeepSpeed info: version=",
+        "DeepSpeedEngine configuration:",
+        "Detected DeepSpeed ZeRO-3",
+        "initializing deepspeed distributed",
+        'deepspeed/runtime/engine.py", line',
+    ],
+    "split": ["You have loaded a model on multiple GPUs. `is_model_parallel` attribute will be force-set"],
+    # How far the job got.
+    "launcher": ["ChildFailedError", "ProcessRaisedException", "torch/nn/parallel/distributed.py"],
+    "failed": ["failed (exitcode:", "exits with return code =", "Exited with exit code"],
+    "setting-up": ["in init_process_group", "in next_rendezvous", "in parse_args_into_dataclasses"],
+    "forward": [", in forward", ", in backward", ", in training_step"],
+    "loader-worker": ["in DataLoader worker process"],
+    "finished": ["'train_runtime':", "Training completed. Do not forget", "`Trainer.fit` stopped:"],
+    # Which collective a rank gave up on.
+    "waits": [
+        "Rank {rank:d}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence:d}, OpType={operation},"
+    ],
+}
+CLUES = [(Template(text), name) for name, texts in _TEXTS.items() for text in texts]

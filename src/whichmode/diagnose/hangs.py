@@ -1,0 +1,95 @@
+"""What the ranks' reports, taken together, say about a job that waited."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from whichmode.diagnose.scan import Log
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_OUT_OF_DATA = re.compile(
+    r"(?i)\b(?:epoch|batches|data|loader|dataloader|training)\b.{0,40}\b(?:finished|done|complete|exhausted|ended)"
+    r"|\b(?:finished|done|completed|exhausted|end of|out of|no more)\b.{0,40}\b(?:epoch|batches|data|steps|training)"
+)
+_SIDE_WORK = re.compile(r"(?i)\b(?:evaluat|validat|saving|checkpoint)")
+_SHOWN = 4
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """`rank 1`, `ranks 0-3, 6`."""
+    runs: list[list[int]] = []
+    for rank in sorted(ranks):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    named = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs[:8])
+    return f"rank {named}" if named.isdigit() else f"ranks {named}{', ...' if len(runs) > 8 else ''}"
+
+
+def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
+    """The cause of a collective's timeout, where the log shows more than `general` says."""
+    if not log.waits:
+        return general
+    collectives = {(hit.numbers.get("sequence"), hit.values["operation"]): hit for hit in log.waits.values()}
+    evidence = [hit.quote() for hit in list(collectives.values())[:_SHOWN]]
+    waiting = name_ranks(log.waits)
+    absent = set(range(world or max(log.waits))) - set(log.waits)
+
+    def found(rule: str, message: str, *quoted: str, fix: str | None = None) -> Finding:
+        return finding(rule, message, fix=fix, severity="error", line=general.line, evidence=[*quoted, *evidence])
+
+    for rank, line in log.last_words.items():
+        if rank not in log.waits and _SIDE_WORK.search(line.text):
+            message = f"{waiting} timed out in a collective while rank {rank} was evaluating or saving on its own"
+            fix = "evaluate and save on every rank; if rank 0 is only slow, raise the timeout (Trainer: --ddp_timeout)"
+            return found("collective-timeout", message, line.quote(), fix=fix)
+        if rank not in log.waits and _OUT_OF_DATA.search(line.text):
+            message = f"rank {rank} ran out of batches while {waiting} still waited in a collective: uneven batches"
+            return found("uneven-batches", message, line.quote())
+    if len({sequence for sequence, _ in collectives}) < len(collectives):
+        message = (
+            "the ranks timed out in different collectives at the same point, so they took different paths: "
+            "a collective that only some ranks reach, or uneven numbers of batches"
+        )
+        return found("collective-on-some-ranks", message)
+    missing = f", which {name_ranks(absent)} did not report" if absent else ""
+    if all(sequence == 1 for sequence, _ in collectives) and not log.advanced:
+        if 0 in log.waits and len(log.waits) > 1 and not absent:
+            message = (
+                f"{waiting} all entered the job's first collective and it never finished, "
+                "which points at broken peer-to-peer (P2P) traffic between the GPUs"
+            )
+            return found("first-collective-hangs", message)
+        message = (
+            f"{waiting} timed out in the job's first collective{missing}: either another rank was still busy, "
+            "as with preprocessing on rank 0, or peer-to-peer (P2P) traffic between the GPUs is broken"
+        )
+        fix = "if rank 0 was busy, raise the timeout (Trainer: --ddp_timeout); otherwise test with NCCL_P2P_DISABLE=1"
+        return found("collective-timeout", message, fix=fix)
+    message = (
+        f"{waiting} timed out in a collective{missing}; the usual causes are uneven numbers of batches, "
+        "evaluation or saving on rank 0 only, and a rank that died"
+    )
+    return found("collective-timeout", message)
+
+
+def explain_start(log: Log) -> Finding | None:
+    """Lightning's ranks announce themselves before they meet. This names those that did not."""
+    members, world = log.clues.get("member"), log.number("member", "world")
+    if not members or not world or log.advanced or log.holds("registered") or log.holds("lightning-devices"):
+        return None
+    absent = set(range(min(world, 10**5))) - set(members.ranks)
+    if not absent:
+        return None
+    joined = f"only {len(members.ranks)} of {world} ranks announced themselves, and {name_ranks(absent)} never joined"
+    line, evidence = members.first.line.number, [members.first.quote()]
+    if twice := [rank for rank, times in members.ranks.items() if times > 1]:
+        return finding("duplicate-ranks", f"{name_ranks(twice)} started twice; {joined}", line=line, evidence=evidence)
+    fix = (
+        "under Slurm, start the script with srun and set --ntasks-per-node to the GPUs per node; "
+        "elsewhere run it on every node, each with its own NODE_RANK"
+    )
+    return finding("rendezvous-unfilled", joined, fix=fix, severity="error", line=line, evidence=evidence)

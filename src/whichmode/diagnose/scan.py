@@ -1,0 +1,144 @@
+"""One pass over a log, into a record whose size does not grow with the log's."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from whichmode.diagnose.clues import CLUES
+from whichmode.diagnose.exceptions import Exceptions
+from whichmode.diagnose.lines import Line, clean_lines
+from whichmode.diagnose.signatures import ECHOES, Signature, signatures
+from whichmode.diagnose.template import Page, Values, numbers
+
+_PAGE = 2**17  # characters searched at a time
+_OVERLAP = 4096  # more than any template spans
+_MOST_RANKS = 10**5
+_BARS_AFTER_A_CRASH = 5  # tqdm redraws its bar as a process ends
+
+_TRAINING_STEP = re.compile(r"\{'loss': |(?i:\b(?:step|iter|epoch)\w{0,6}\W{0,3}[0-9].{0,80}?loss\W{1,3}[0-9])")
+_TRAINING_BAR = re.compile(r" {0,4}(?:(?:Epoch|Steps?|Train)[\w /]{0,20}: {1,3})?[0-9]{1,3}%\|[^|]{0,300}\| {0,9}[1-9]")
+_OWN_RANK = re.compile(r"(?i:\[?rank)[ =:]{0,2}([0-9]{1,5})\b")
+
+
+class Hit(NamedTuple):
+    line: Line
+    column: int
+    values: Values
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        return numbers(self.values)
+
+    def quote(self) -> str:
+        return self.line.quote(self.column)
+
+
+@dataclass
+class Seen:
+    """Every occurrence of one signature or clue."""
+
+    first: Hit
+    last: Hit
+    times: int = 0
+    ranks: Counter[int] = field(default_factory=Counter)
+
+
+@dataclass
+class Log:
+    faults: dict[Signature, Seen] = field(default_factory=dict)
+    clues: dict[str, Seen] = field(default_factory=dict)
+    exceptions: Exceptions = field(default_factory=Exceptions)
+    waits: dict[int, Hit] = field(default_factory=dict)  # the earliest collective on which each rank timed out
+    last_words: dict[int, Line] = field(default_factory=dict)  # of each rank, before the first such timeout
+    advanced: bool = False  # a training step ended
+
+    def number(self, clue: str, name: str) -> int | None:
+        return self.clues[clue].last.numbers.get(name) if clue in self.clues else None
+
+    def holds(self, clue: str) -> bool:
+        return clue in self.clues or (clue == "dataparallel" and "replica" in self.clues)
+
+
+_Found = tuple[Signature | str | None, int, Values]  # a fault, a clue or an echo; its column; its values
+
+
+def _search(lines: Sequence[Line]) -> dict[int, list[_Found]]:
+    page = Page([line.text for line in lines])
+    found: dict[int, list[_Found]] = defaultdict(list)
+    for template, meaning in (*signatures(), *CLUES, *((echo, None) for echo in ECHOES)):
+        for offset, values in template.find(page):
+            row, column = page.place(offset)
+            found[row].append((meaning, column, values))
+    return found
+
+
+def _annotated(lines: Iterable[Line]) -> Iterator[tuple[Line, Sequence[_Found]]]:
+    """Each line with what starts on it. A page's last lines open the next one, so that no message is cut in two."""
+    page: list[Line] = []
+    size = 0
+    for line in lines:
+        page.append(line)
+        size += len(line.text)
+        if size > _PAGE:
+            done, size = len(page), 0
+            while size < _OVERLAP:
+                done -= 1
+                size += len(page[done].text)
+            found = _search(page)
+            yield from ((page[row], found.get(row, ())) for row in range(done))
+            page = page[done:]
+    found = _search(page)
+    yield from ((line, found.get(row, ())) for row, line in enumerate(page))
+
+
+def _note(log: Log, meaning: Signature | str, hit: Hit) -> None:
+    if isinstance(meaning, Signature):
+        seen = log.faults.setdefault(meaning, Seen(hit, hit))
+        rank = hit.line.rank
+    else:
+        seen = log.clues.setdefault(meaning, Seen(hit, hit))
+        rank = hit.numbers.get("rank")
+    seen.last = hit
+    seen.times += 1
+    if rank is None or not 0 <= rank < _MOST_RANKS:
+        return
+    seen.ranks[rank] += 1
+    if meaning == "waits":
+        # A rank may report several queued collectives. The earliest is the one that blocks it.
+        log.waits[rank] = min(log.waits.get(rank, hit), hit, key=lambda each: each.numbers.get("sequence", 0))
+
+
+def scan(chunks: Iterable[str]) -> Log:
+    log = Log()
+    bars = 0
+    for line, found in _annotated(clean_lines(chunks)):
+        known = echo = from_launcher = False
+        for meaning, column, values in found:
+            if meaning is None:
+                echo = True
+                continue
+            _note(log, meaning, Hit(line, column, values))
+            if isinstance(meaning, Signature):
+                known |= meaning.role in ("cause", "symptom") and (not meaning.when or log.holds(meaning.when))
+            elif meaning == "finished":
+                log.exceptions.job_went_on(surely=True)
+            from_launcher |= meaning == "failed"
+        log.exceptions.read(line, known=known, echo=echo, from_launcher=from_launcher)
+        if "%|" in line.text and _TRAINING_BAR.match(line.text):
+            log.advanced = True
+            bars = bars + 1 if log.exceptions.unsettled else 0
+            if bars > _BARS_AFTER_A_CRASH:
+                log.exceptions.job_went_on(surely=True)
+        elif (not log.advanced or log.exceptions.unsettled) and _TRAINING_STEP.search(line.text):
+            log.advanced = True
+            log.exceptions.job_went_on(surely=False)
+        if not log.waits:
+            own = _OWN_RANK.match(line.text)
+            if (rank := int(own[1]) if own else line.rank) is not None:
+                log.last_words[rank] = line
+    log.exceptions.close()
+    return log

@@ -1,0 +1,200 @@
+"""The mode that a log proves, from the status lines of Trainer, accelerate and Lightning and from its errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from whichmode.diagnose.causes import matched
+from whichmode.diagnose.scan import Hit, Log
+from whichmode.launch import Batch, count
+from whichmode.report import Finding, Hardware, Mode, Verdict
+
+_UNDECIDED = "a log with Trainer's `--log_level info` lines would decide it, and so would `whichmode run`"
+_NO_ENGINE = "no FSDP, which prints the same status lines"
+_NO_DEVICE_MAP = "no device_map spreads the model over several GPUs"
+_ENGINES = {"DEEPSPEED": Mode.DEEPSPEED, "FSDP": Mode.FSDP, "MULTI_GPU": Mode.DDP, "MULTI_CPU": Mode.DDP}
+
+
+@dataclass(frozen=True)
+class Status:
+    """The figures that the log states."""
+
+    batch: Batch | None
+    total: int | None
+    n_gpu: int | None  # Trainer's count for one process
+    ranks: int  # how many different ones printed Trainer's status line
+    world: int | None
+    environment: str | None  # accelerate's DistributedType
+    hardware: Hardware | None
+
+
+def read_status(log: Log) -> Status:
+    per_device, total = log.number("per-device", "size"), log.number("total", "size")
+    accumulation = log.number("accumulation", "size")
+    if total and total == per_device:
+        accumulation = accumulation or 1
+    batch = None
+    if per_device and accumulation and total and min(per_device, accumulation, total) > 0:
+        replicas, left_over = divmod(total, per_device * accumulation)
+        batch = None if left_over else Batch(per_device, replicas, accumulation)
+    described = [log.clues[name].last for name in ("process", "process-of-world", "environment") if name in log.clues]
+    device = described[0].values["device"] if described else ""
+    worlds = (log.number(name, "world") for name in ("registered", "member", "environment", "process-of-world"))
+    environment = log.clues["environment"].last.values["kind"] if log.holds("environment") else None
+    return Status(
+        batch=batch,
+        total=total,
+        n_gpu=log.number("process", "gpus"),
+        ranks=len(log.clues["process"].ranks) if log.holds("process") else 0,
+        world=next((world for world in worlds if world and 0 < world < 10**5), None),
+        environment=environment and environment.rpartition(".")[2],
+        hardware="gpu" if device.startswith("cuda") else "cpu" if device == "cpu" else None,
+    )
+
+
+def proof(log: Log, mode: str) -> Hit | None:
+    """A line that only this mode prints."""
+    clues = ("replica", "dataparallel") if mode == "dp" else (mode,)
+    hits = [log.clues[clue].first for clue in clues if clue in log.clues]
+    hits += [seen.first for signature, seen in log.faults.items() if signature.proves == mode]
+    return min(hits, key=lambda hit: hit.line.number, default=None)
+
+
+def dataparallel_proof(log: Log, status: Status) -> Hit | None:
+    if hit := proof(log, "dp"):
+        return hit
+    # auto_find_batch_size prints the same line when it has lowered the batch.
+    if (log.number("adjusted", "size") or 0) > (log.number("per-device", "size") or 0) and (
+        not status.batch or status.batch.replicas > 1
+    ):
+        return log.clues["adjusted"].last
+    held_back = log.holds("split") or log.holds("deepspeed") or (status.batch and status.batch.replicas == 1)
+    return log.clues["process"].last if (status.n_gpu or 0) > 1 and not held_back else None
+
+
+def _verdict(mode: Mode, reason: str, processes: int | None = None, *assumptions: str) -> Verdict:
+    return Verdict(mode=mode, basis="log", processes=processes, reasons=[reason], assumptions=list(assumptions))
+
+
+def _never_started(log: Log, errors: list[Finding]) -> bool:
+    if not errors or errors[0].severity != "error" or log.advanced or log.holds("forward") or log.holds("replica"):
+        return False
+    if errors[0].rule in ("first-collective-hangs", "duplicate-ranks", "rendezvous-unfilled"):
+        return True
+    reported = {each.rule for each in errors}
+    speaking = matched(log, "cause", "symptom", "hint")
+    return log.holds("setting-up") or any(each.proves == "fails" and each.rule in reported for each in speaking)
+
+
+def _processes(log: Log, status: Status, gpus: int | None) -> int | None:
+    """The size of a job of several processes."""
+    if status.world:
+        return status.world
+    if status.batch and status.batch.replicas >= max(status.ranks, 2):
+        return status.batch.replicas
+    # Trainer prints local ranks, so they repeat on further nodes, and a pasted log may lack the last ones.
+    whole = status.ranks > 1 and log.clues["process"].ranks == dict.fromkeys(range(status.ranks), 1)
+    return status.ranks if whole and gpus in (None, status.ranks) else None
+
+
+def _proven(log: Log, status: Status, gpus: int | None) -> Verdict | None:
+    several = status.ranks > 1 or (status.world or 0) > 1
+    if hit := dataparallel_proof(log, status):
+        if several or proof(log, "ddp"):
+            return _verdict(Mode.UNKNOWN, "the log shows both DataParallel and several processes; it may hold two jobs")
+        if log.holds("process") and hit is log.clues["process"].last:
+            reason = f"n_gpu is {status.n_gpu}, and it counts the GPUs of one process"
+            quantised = [] if status.batch else ["the model is neither quantised nor loaded with a device_map"]
+            return _verdict(Mode.DP, reason, 1, *quantised)
+        return _verdict(Mode.DP, f"only DataParallel gives line {hit.line.number}", 1)
+    for mode in (Mode.DEEPSPEED, Mode.FSDP, Mode.SPLIT, Mode.DDP):
+        if hit := proof(log, mode.value):
+            if mode is not Mode.SPLIT and (status.world == 1 or (status.batch and status.batch.replicas == 1)):
+                return _verdict(Mode.SINGLE, f"line {hit.line.number} comes from {mode}, but with one process", 1)
+            return _verdict(mode, f"only {mode} gives line {hit.line.number}", _processes(log, status, gpus))
+    return None
+
+
+def _from_accelerate(status: Status, gpus: int | None) -> Verdict | None:
+    if not status.environment:
+        return None
+    reason = f"accelerate reports {status.environment} with {count(status.world or 0, 'process')}"
+    if status.world == 1:
+        unsure = [] if gpus == 1 or status.hardware == "cpu" else [_NO_DEVICE_MAP]
+        return _verdict(Mode.SINGLE, reason, 1, *unsure)
+    if status.environment in _ENGINES:
+        mode = _ENGINES[status.environment]
+        return _verdict(mode, reason, status.world, "the model goes through accelerator.prepare")
+    return _verdict(Mode.UNKNOWN, reason, status.world)
+
+
+def _from_lightning(log: Log, status: Status, gpus: int | None) -> Verdict | None:
+    met = log.holds("registered") or log.holds("lightning-devices") or log.advanced
+    if (log.holds("member") or log.holds("registered")) and status.world and met:
+        reason = f"Lightning started {count(status.world, 'process')}"
+        if status.world == 1:
+            return _verdict(Mode.SINGLE, reason, 1)
+        if log.holds("lightning-ddp"):
+            return _verdict(Mode.DDP, f"{reason} with its ddp backend", status.world)
+        return _verdict(Mode.UNKNOWN, f"{reason}; its ddp (the default) and fsdp strategies log alike", status.world)
+    alone = not log.holds("member") and not log.number("lightning-devices", "rank")
+    if log.holds("lightning-start") and log.advanced and alone:
+        old_dp = [] if gpus == 1 else ['the strategy is not Lightning 1\'s "dp"']
+        return _verdict(Mode.SINGLE, "Lightning trained without starting a process group", 1, *old_dp)
+    return None
+
+
+def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
+    replicas = status.batch.replicas if status.batch else None
+    several = status.ranks > 1 or (status.world or 0) > 1 or (log.number("process", "rank") or 0) > 0
+    if several and (replicas == 1 or status.hardware != "gpu"):
+        reason = "several processes ran, and these lines look the same whether or not they exchange gradients"
+        return _verdict(Mode.UNKNOWN, reason, _processes(log, status, gpus))
+    if several or (status.n_gpu == 1 and (replicas or 0) > 1):
+        reason = "several processes have one GPU each (n_gpu counts the GPUs of one process)"
+        return _verdict(Mode.DDP, reason, _processes(log, status, gpus), _NO_ENGINE)
+    if replicas == 1 and (status.n_gpu or 0) > 1:
+        reason = (
+            f"n_gpu is {status.n_gpu} but the batch is not multiplied: a device_map, or a batch that is misreported"
+        )
+        return _verdict(Mode.UNKNOWN, reason, 1)
+    one_device = gpus == 1 or status.n_gpu in (0, 1)
+    if replicas == 1 and one_device:
+        return _verdict(Mode.SINGLE, "the total batch is that of one device", 1)
+    if replicas == 1:
+        return _verdict(Mode.UNKNOWN, "there is one copy of the model, on one device or split by a device_map", 1)
+    if replicas:
+        reason = (
+            f"the total batch is that of {replicas} devices, which older Trainers log alike for DataParallel and DDP"
+        )
+        return _verdict(Mode.UNKNOWN, reason)
+    if status.n_gpu in (0, 1) and log.holds("distributed-false") and log.clues["process"].times == 1:
+        return _verdict(Mode.SINGLE, "one process has at most one GPU, and training is not distributed", 1)
+    return None
+
+
+def decide(log: Log, status: Status, errors: list[Finding], gpus: int | None) -> Verdict:
+    if _never_started(log, errors):
+        return _verdict(Mode.FAILS, f"line {errors[0].line} shows a fault in start-up, and no training step is logged")
+    verdict = (
+        _proven(log, status, gpus)
+        or _from_accelerate(status, gpus)
+        or _from_lightning(log, status, gpus)
+        or _from_trainer(log, status, gpus)
+        or _verdict(Mode.UNKNOWN, f"no line shows how the job runs; {_UNDECIDED}")
+    )
+    if log.holds("distributed-true") and verdict.mode in (Mode.SINGLE, Mode.DP, Mode.UNKNOWN):
+        note = "`distributed training: True` proves nothing: some example scripts print it under plain python"
+        verdict = replace(verdict, reasons=[*verdict.reasons, note])
+    batch = status.batch and replace(status.batch, unit="GPU" if status.hardware == "gpu" else "device")
+    used = verdict.processes if verdict.mode not in (Mode.UNKNOWN, Mode.SPLIT) and status.hardware == "gpu" else None
+    if verdict.mode is Mode.DP:
+        used = batch.replicas if batch and batch.replicas > 1 else status.n_gpu
+    return replace(
+        verdict,
+        hardware="gpu" if verdict.mode is Mode.DP else status.hardware,
+        gpus_used=used,
+        global_batch=status.total,
+        arithmetic=str(batch) if batch else None,
+        reported=status.environment and f"DistributedType.{status.environment}",
+    )
