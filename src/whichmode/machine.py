@@ -72,5 +72,6 @@ def this_machine(env: Mapping[str, str], folders: Sequence[Path], gpus: int | No
         gpus=_installed_gpus() if gpus is None else gpus,
         env=env,
         read=_reader(folders, strict=True),
+        follows_scripts=True,
         accelerate_config=accelerate_config_path,
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from whichmode.errors import InputError
 from whichmode.launch import ScriptKind
 from whichmode.predict.records import Machine, Prediction
+from whichmode.report import Mode, Report, Verdict
 
-__all__ = ["Machine", "Prediction", "holds_launch", "predict"]
+__all__ = ["Machine", "Prediction", "explain", "holds_launch", "predict"]
 
 
 def predict(
@@ -21,9 +23,37 @@ def predict(
     Where `machine.gpus` is None, the findings are those that hold on any machine. Placeholders such as `<script>` and
     TPU launchers raise none. Lines count from `first_line`. Text past the limits on size and nesting is an `InputError`.
     """
-    raise NotImplementedError
+    from whichmode.predict.judge import judge
+    from whichmode.predict.unwrap import find_jobs
+
+    return [judge(job, kind) for job in find_jobs(text, machine, path, first_line).jobs]
 
 
 def holds_launch(text: str) -> bool:
     """Whether shell text starts a Python program or submits a batch job, other than through whichmode itself."""
-    raise NotImplementedError
+    from whichmode.predict.unwrap import find_jobs
+
+    found = find_jobs(text, Machine(), None, 1)
+    return any(not job.watched for job in found.jobs) or any(command.name == "sbatch" for command in found.unread)
+
+
+def explain(text: str, machine: Machine, *, kind: ScriptKind | None = None, path: str | None = None) -> Report:
+    """The report of `whichmode explain`. Text in which no launch can be seen gets one `unknown` verdict."""
+    from whichmode.predict.judge import judge
+    from whichmode.predict.unwrap import find_jobs
+
+    if not text.strip():
+        raise InputError(f"{path or 'the command'} is empty")
+    found = find_jobs(text, machine, path, 1)
+    if found.error_line and not found.jobs:
+        raise InputError(
+            f"line {found.error_line} of {path or 'the command'} is not valid shell; is a quote left open?"
+        )
+    predictions = [judge(job, kind) for job in found.jobs]
+    if predictions:
+        findings = [finding for prediction in predictions for finding in prediction.findings]
+        return Report([prediction.verdict for prediction in predictions], findings)
+    reasons = [f"the script {command.values[1]} cannot be read from here" for command in found.unread[:3]] or [
+        "it holds no launch by python, torchrun, accelerate launch or deepspeed; `whichmode run` can watch any command"
+    ]
+    return Report([Verdict(mode=Mode.UNKNOWN, basis="predicted", path=path, reasons=reasons)])

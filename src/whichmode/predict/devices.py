@@ -6,6 +6,7 @@ import re
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _LEADING_NUMBER = re.compile(r"[+-]?[0-9]{1,9}")
+_GUESSED_NAMES = {VISIBLE, "CUDA_AVAILABLE_DEVICES", "CUDA_DEVICES", "CUDA_VISIBLE_GPUS", "CUDA_VISIBLE", "CUDA_DEVICE"}
 
 
 def listed_devices(value: str) -> list[int]:
@@ -27,3 +28,15 @@ def left_visible(value: str, installed: int) -> int:
     """An index that does not exist hides itself and all that follow it."""
     devices = listed_devices(value)
     return next((place for place, device in enumerate(devices) if device >= installed), len(devices))
+
+
+def looks_like_visible(name: str) -> bool:
+    """CUDA_VISIBLE_DEVICES, or an attempt at it such as CUDA_AVAILABLE_DEVICES or CUDA_VISIBLE_DEVICE."""
+    upper = name.upper()
+    if len(upper) > 30 or not upper.startswith(("CU", "VISIBLE", "UDA")) or upper.startswith("CUDA_DEVICE_"):
+        return False
+    if upper in _GUESSED_NAMES:
+        return True
+    from difflib import SequenceMatcher
+
+    return not upper.startswith(f"{VISIBLE}_") and SequenceMatcher(None, upper, VISIBLE).ratio() >= 0.8

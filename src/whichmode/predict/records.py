@@ -24,6 +24,7 @@ class Machine:
     gpus: int | None = None  # per node, before the command's own CUDA_VISIBLE_DEVICES; None when not known
     env: Mapping[str, str] = field(default_factory=dict)
     read: Callable[[str], str | None] = _no_file  # the text of a file that the command names, or None
+    follows_scripts: bool = False  # into the shell scripts that the text runs, submits or sources
     # Where accelerate would look for its config, given the command's variables. None when nobody can look.
     accelerate_config: Callable[[Mapping[str, str]], str] | None = None
 

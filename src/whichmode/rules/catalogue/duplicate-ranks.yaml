@@ -1,7 +1,7 @@
 title: Two processes took the same rank
 severity: error
 symptom: hang
-verbs: [diagnose]
+verbs: [explain, diagnose, check]
 what: |
   Every process of a job needs a global rank of its own. Here some ranks were claimed twice and others by nobody,
   because each node believed itself to be node 0.

@@ -1,7 +1,7 @@
 title: Slurm's tasks do not match Lightning's devices
 severity: error
 symptom: start
-verbs: [run, diagnose]
+verbs: [run, explain, diagnose, check]
 what: |
   Under `srun`, Lightning starts no processes itself. It expects one Slurm task per GPU, and the job's
   `--ntasks-per-node` or `--nodes` differs from the Trainer's `devices` or `num_nodes`.

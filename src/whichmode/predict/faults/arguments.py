@@ -1,0 +1,111 @@
+"""Arguments that reach the script but were meant for the launcher, or that the launcher should have given."""
+
+from __future__ import annotations
+
+import posixpath
+
+from whichmode.predict.frameworks.training import Situation
+from whichmode.predict.options import names
+from whichmode.predict.shell.values import Word, whole
+from whichmode.report import Mode
+
+_TORCHRUN = (
+    names("nproc_per_node nnodes standalone rdzv_backend rdzv_endpoint rdzv_id"),
+    names("master_port master_addr node_rank"),
+)
+# For each launcher: the flags that only it takes, and those that scripts often take too.
+_LAUNCHER_FLAGS = {
+    "torchrun": _TORCHRUN,
+    "torch.distributed.launch": (_TORCHRUN[0] | {"use_env"}, _TORCHRUN[1]),
+    "accelerate": (
+        names("num_processes num_machines machine_rank main_process_ip main_process_port"),
+        names("multi_gpu gpu_ids config_file use_deepspeed use_fsdp"),
+    ),
+    "deepspeed": (names(""), names("num_gpus num_nodes include exclude hostfile master_port master_addr")),
+    "python": (names(""), names("nproc_per_node")),
+}
+_SWITCHES = names("standalone use_env multi_gpu use_deepspeed use_fsdp")
+
+
+def note_arguments(situation: Situation) -> None:
+    _note_flags_after_script(situation)
+    _note_rank_argument(situation)
+
+
+def _is_misplaced(name: str, situation: Situation) -> bool:
+    start, script, job = situation.start, situation.program.script, situation.job
+    own, shared = _LAUNCHER_FLAGS.get(start.launcher, (names(""), names("")))
+    if name not in own | shared or name in start.given or situation.mentions(name, name.replace("_", "-")):
+        return False
+    if name == "config_file" and (
+        text := job.machine.read(posixpath.join(job.command.folder, situation.program.flags[name]))
+    ):
+        return "distributed_type" in text
+    return name in own or job.machine.gpus is not None or (script is not None and script.rejects_unknown_flags)
+
+
+def _note_flags_after_script(situation: Situation) -> None:
+    start, script, notes = situation.start, situation.program.script, situation.notes
+    moved: list[Word] = []
+    kept: list[Word] = []
+    flags, takes_next = [], False
+    for word in start.program:
+        flag, equals, _ = word.value.partition("=")
+        name = flag[2:].replace("-", "_")
+        if flag.startswith("--") and name in situation.program.flags and _is_misplaced(name, situation):
+            moved.append(word)
+            flags.append(flag)
+            takes_next = not equals and name not in _SWITCHES
+        else:
+            (moved if takes_next else kept).append(word)
+            takes_next = False
+    if not moved:
+        return
+    if start.launcher == "python":
+        head = ["torchrun"]
+    else:
+        own = [word.written for word in situation.job.command.words[: -len(start.program)]]
+        spelled = {"accelerate": "accelerate launch", "torch.distributed.launch": f"python -m {own[0]}"}
+        head = [spelled.get(start.launcher, own[0]), *own[1:]]
+    refused = script is not None and (script.rejects_unknown_flags or _parses_strictly(situation))
+    (notes.fail if refused else notes.warn)(
+        "launcher-flag-after-script",
+        f"everything after the script's name goes to the script, so the launcher never sees {', '.join(flags[:5])}",
+        " ".join([*head, *(word.written for word in moved + kept)]),
+    )
+    if not refused:
+        notes.assume(f"the script tolerates {flags[0]}; most argument parsers stop at a flag that they do not know")
+
+
+def _parses_strictly(situation: Situation) -> bool:
+    return situation.mentions("parse_args_into_dataclasses()") and situation.mentions("@dataclass")
+
+
+def _note_rank_argument(situation: Situation) -> None:
+    start, script, notes = situation.start, situation.program.script, situation.notes
+    flag = start.rank_argument
+    if flag and script and script.rejects_unknown_flags and not script.declares(flag):
+        notes.fail(
+            "local-rank-argument",
+            f"{start.launcher} passes {flag} to the script, whose parser does not accept that spelling",
+            f'accept both --local-rank and --local_rank, or read os.environ["LOCAL_RANK"] and use: '
+            f"{start.launch().with_torchrun(start.per_node or 'gpu')}",
+        )
+    fixed = whole(situation.program.flags.get("local_rank"))
+    if fixed is None or situation.per_node == 1:
+        return
+    reads_variable = situation.program.kind in ("trainer", "accelerate", "lightning") or situation.mentions(
+        "LOCAL_RANK"
+    )
+    if reads_variable and not flag:
+        return
+    if reads_variable:
+        effect = "a script that trusts it puts every process on the same GPU"
+    else:
+        effect = "every process takes the same GPU" if fixed >= 0 else "every process believes that it runs alone"
+        notes.decide(Mode.UNKNOWN)
+    notes.warn(
+        "local-rank-fixed",
+        f"the hard-coded --local_rank {fixed} overrides the rank that the launcher gives each process: {effect}",
+        "remove --local_rank from the command",
+    )

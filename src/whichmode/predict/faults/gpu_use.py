@@ -1,0 +1,71 @@
+"""Processes against GPUs: too many, too few, or one for all of them."""
+
+from __future__ import annotations
+
+from whichmode.launch import count
+from whichmode.predict.devices import VISIBLE
+from whichmode.predict.frameworks.training import Situation, Training
+from whichmode.report import Mode
+
+# These already say why GPUs are idle.
+_CAUSES = ("config-leaves-one-process", "num-processes-per-node", "slurm-tasks-mismatch", "launcher-flag-after-script")
+
+
+def note_gpu_use(situation: Situation, training: Training) -> None:
+    job, start, notes, program = situation.job, situation.start, situation.notes, situation.program
+    visible, per_node = start.visible, training.per_node
+    if not visible or not per_node or training.gpus_each == 0 or notes.outcome is Mode.FAILS:
+        return
+    bound = job.tasks is not None and job.tasks.gpus_per_task is not None and not start.sets_ranks
+    if per_node > visible and not bound and training.mode is not Mode.COPIES:
+        _note_too_many(situation, per_node, visible)
+    elif job.machine.gpus is None or program.trains is False:
+        return
+    elif training.mode is Mode.DP and training.falls_back:
+        notes.warn(
+            "silent-dataparallel",
+            f"one process sees {visible} GPUs, so Trainer falls back to DataParallel",
+            _corrected(situation, visible),
+        )
+    elif (
+        training.gpus_each == 1 and per_node < visible and not bound and not job.accompanied and not notes.has(*_CAUSES)
+    ):
+        notes.warn(
+            "idle-gpus",
+            f"only {per_node} of {visible} visible GPUs {'trains' if per_node == 1 else 'train'}; "
+            f"{visible - per_node} {'stays' if visible - per_node == 1 else 'stay'} idle",
+            _corrected(situation, visible),
+        )
+
+
+def _note_too_many(situation: Situation, per_node: int, visible: int) -> None:
+    start, notes = situation.start, situation.notes
+    limited = f" ({VISIBLE}={situation.job.command.env[VISIBLE]})" if VISIBLE in situation.job.command.env else ""
+    message = f"{per_node} processes start on a node with {count(visible, 'visible GPU')}{limited}"
+    if situation.program.flags.get("ddp_backend", situation.program.flags.get("backend")) == "gloo":
+        notes.warn("too-many-processes", f"{message}, so some share a GPU", severity="info")
+        return
+    if "gpu_ids" in start.given and "num_processes" not in start.given:
+        message += "; --gpu_ids does not lower the number of processes"
+    notes.assume("each process takes the GPU of its local rank, and uses NCCL")
+    notes.fail("too-many-processes", message, _corrected(situation, visible))
+
+
+def _corrected(situation: Situation, gpus: int) -> str:
+    """The same launch with one process for each of `gpus` GPUs on every node."""
+    start, nodes, tasks = situation.start, situation.nodes or 1, situation.job.tasks
+    launch = start.launch(situation.program.kind)
+    if start.launcher in ("srun", "mpirun") and tasks and situation.program.kind not in ("trainer", "accelerate"):
+        return f"start one task per GPU: {f'--ntasks-per-node={gpus}' if tasks.starter == 'srun' else f'-np {gpus * nodes}'}"
+    if start.launcher == "deepspeed":
+        return f"pass --num_gpus {gpus}"
+    if start.launcher == "accelerate":
+        is_plain = nodes == 1 and not start.engine and start.given <= {"num_processes", "multi_gpu"} and gpus > 1
+        return launch.with_accelerate(gpus) if is_plain else f"pass --num_processes {gpus * nodes}"
+    if start.sets_ranks:
+        return (
+            launch.with_torchrun(gpus)
+            if start.given <= {"nproc_per_node", "standalone"}
+            else f"pass --nproc_per_node {gpus}"
+        )
+    return launch.for_ddp(gpus)

@@ -1,0 +1,77 @@
+"""What typing and pasting do to a command: dashes, quotes, spaces and continuation lines."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from whichmode.predict.devices import VISIBLE
+from whichmode.predict.job import Notes
+from whichmode.predict.options import DASHES, retyped
+from whichmode.predict.shell.command import Command, Slip
+
+_CURLY = "\u201c\u201d\u201e\u2018\u2019"
+_OPENS_CURLY = re.compile(f"(?:[\\w.-]{{0,80}}=)?[{_CURLY}]")
+_STRAIGHT = str.maketrans(_CURLY, '"""\'\'')
+
+
+def note_pasting(command: Command, has_script: bool, notes: Notes) -> None:
+    for slip in command.slips:
+        _note_slip(slip, has_script, notes)
+    dashed = [word.value for word in command.words if retyped(word.value) != word.value]
+    if dashed:
+        mark = next(character for character in dashed[0] if character in DASHES)
+        flags = [value.partition("=")[0] for value in dashed[:5]]
+        notes.fail(
+            "pasted-punctuation",
+            f"{flags[0]} has a typographic {unicodedata.name(mark).lower()} (U+{ord(mark):04X}) where plain hyphens "
+            "belong, so it is not read as a flag",
+            f"retype with plain hyphens: {' '.join(map(retyped, flags))}",
+        )
+    curly = [word.value for word in command.words if not word.quoted and _OPENS_CURLY.match(word.value)]
+    if _OPENS_CURLY.match(command.env.get(VISIBLE, "")):
+        curly.append(f"{VISIBLE}={command.env[VISIBLE]}")
+    if curly:
+        # A number or the script's name in curly quotes is surely refused. Other text only arrives changed.
+        fatal = any(re.search(f"[{_CURLY}][0-9.e-]{{1,20}}[{_CURLY}]$|\\.py[{_CURLY}]$", value) for value in curly)
+        (notes.fail if fatal else notes.warn)(
+            "pasted-punctuation",
+            f"{curly[0]} has typographic (curly) quotes, which the shell passes on as part of the value",
+            f"retype with plain quotes: {curly[0].translate(_STRAIGHT)}",
+        )
+
+
+def _note_slip(slip: Slip, has_script: bool, notes: Notes) -> None:
+    rule, line = "broken-continuation", slip.line
+    match slip.kind:
+        case "blank-after-backslash":
+            message = (
+                "a space after the backslash breaks the line continuation: the command ends here, and gets a blank"
+            )
+            notes.fail(rule, f"{message} argument", "delete everything after the backslash", line=line)
+        case "blank-before-command":
+            message = "a space after the backslash cuts this line off from the command below, which runs without it"
+            notes.warn(rule, message, "delete everything after the backslash", line=line)
+        case "stranded-flags":
+            (notes.warn if has_script else notes.fail)(
+                rule,
+                f"the command ends before this line, so {slip.text} and what follows never reach it",
+                "end each line but the last with a backslash, with no comment or empty line between them",
+                line=line,
+            )
+        case "glued-lines":
+            message = f"with no space before the backslash, {slip.text} is glued to the word ahead of it"
+            notes.warn(rule, message, "put a space before the backslash", line=line)
+        case "spaced-assignment":
+            notes.fail(
+                "visible-devices-ignored",
+                f"a space splits the {VISIBLE} assignment, so the shell looks for a command named {slip.text}",
+                f"write it without spaces: {VISIBLE}=0,1",
+                line=line,
+            )
+        case "odd-space":
+            message = "this line has a non-breaking space, at which the shell does not split words"
+            notes.warn("pasted-punctuation", message, "retype the spaces", severity="info", line=line)
+            notes.assume("the non-breaking spaces are retyped as plain ones")
+        case "syntax":
+            notes.assume(f"line {line} is not valid shell, and means what it seems to")

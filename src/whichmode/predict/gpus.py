@@ -1,0 +1,68 @@
+"""How many GPUs a command sees, and the ways in which an attempt to choose them goes wrong."""
+
+from __future__ import annotations
+
+from whichmode.launch import count
+from whichmode.predict.devices import VISIBLE, left_visible, listed_devices, looks_like_visible
+from whichmode.predict.job import Job, Notes
+from whichmode.predict.shell.values import is_known
+
+
+def installed(job: Job) -> int | None:
+    """The GPUs that the command could see, were CUDA_VISIBLE_DEVICES not set."""
+    if job.tasks and job.tasks.gpus_per_task is not None:
+        return job.tasks.gpus_per_task
+    granted = (each.gpus_per_node for each in (job.tasks, job.allocation) if each and each.gpus_per_node is not None)
+    return next(granted, job.machine.gpus)
+
+
+def chosen(devices: str | None, job: Job) -> int | None:
+    """The GPUs that a device list leaves. On an unknown machine, every listed one is taken to exist."""
+    present = installed(job)
+    if devices is None or present == 0:
+        return present
+    if not is_known(devices):
+        return None
+    if present is None:
+        return len(listed_devices(devices)) or (0 if devices in ("", "-1") else None)
+    return left_visible(devices, present)
+
+
+def visible(job: Job, notes: Notes) -> int | None:
+    devices = job.command.env.get(VISIBLE)
+    seen, present = chosen(devices, job), installed(job)
+    if devices is None:
+        _note_failed_choice(job, notes)
+    elif seen is None:
+        notes.because(f"{VISIBLE} is {devices}, whose value is not known here")
+    elif present:
+        notes.because(f"{VISIBLE}={devices} leaves {seen} of {count(present, 'GPU')} visible")
+        if seen < len(devices.split(",")) and devices not in ("", "-1") and not devices.endswith(","):
+            notes.warn(
+                "visible-devices-ignored",
+                f"{VISIBLE}={devices} leaves {count(seen, 'GPU')}: CUDA stops reading at the first entry that is not "
+                f"one of this machine's, 0 to {present - 1}, and rejects a list with a repeat",
+                "list each GPU once, by index, with plain commas and no brackets",
+            )
+    return seen
+
+
+def _note_failed_choice(job: Job, notes: Notes) -> None:
+    command = job.command
+    if VISIBLE in command.unexported:
+        notes.warn(
+            "visible-devices-ignored",
+            f"{VISIBLE} is set in the shell but not exported, so the command still sees every GPU",
+            f"write `export {VISIBLE}=...`, or put the assignment on the same line as the command",
+        )
+        return
+    for name, value in command.env.items():
+        # A name that the command goes on to use, as in `--gpu $CUDA_DEVICE`, is the author's own variable.
+        if looks_like_visible(name) and not any(name in word.written for word in command.words):
+            notes.warn(
+                "visible-devices-ignored",
+                f"{name} means nothing to CUDA, so every GPU stays visible; it looks like a misspelt {VISIBLE}",
+                f"write {VISIBLE}={value}",
+                severity="info" if name in ("CUDA_DEVICE", "CUDA_DEVICES") and job.machine.gpus is None else "warning",
+            )
+            return

@@ -1,0 +1,1 @@
+"""One module for each launcher: what it does with its command line."""

@@ -1,0 +1,47 @@
+"""mpirun and mpiexec, of Open MPI and MPICH: they start copies of a command and set no torch variable."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from whichmode.predict.job import Tasks
+from whichmode.predict.shell.values import symbol, whole
+
+TASK_VARIABLES = {
+    name: symbol(f"${name}") for name in ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMI_RANK")
+}
+
+
+def tasks(words: Sequence[str], allocation: Tasks | None) -> tuple[Tasks, dict[str, str]]:
+    """The tasks that these options ask for, and the variables that they pass on."""
+    options, passed = {}, {}
+    for index, word in enumerate(words):
+        if word.startswith("-"):
+            name, equals, value = word.lstrip("-").partition("=")
+            following = [*words[index + 1 : index + 3], "", ""]
+            options[name] = value if equals else following[0]
+            if name in ("x", "env", "genv") and "=" in following[0]:
+                passed.update([following[0].partition("=")[::2]])
+            elif name in ("env", "genv"):
+                passed[following[0]] = following[1]
+
+    def first(*names: str) -> str | None:
+        return next((options[name] for name in names if name in options), None)
+
+    total, per_node = whole(first("np", "n", "c")), whole(first("npernode", "N", "ppn", "perhost"))
+    if mapping := re.match(r"ppr:([0-9]{1,6}):node", options.get("map-by", "")):
+        per_node = int(mapping[1])
+    nodes = allocation.nodes if allocation else 1
+    if hosts := first("H", "host", "hosts"):
+        entries = [entry.partition(":") for entry in hosts.split(",")]
+        nodes = len({host for host, _, _ in entries}) if re.fullmatch(r"[\w.:,-]+", hosts) else None
+        if nodes and total is None and per_node is None and first("np", "n", "c") is None:
+            total = sum(whole(slots) or 1 for _, _, slots in entries)
+    elif first("hostfile", "machinefile", "f"):
+        nodes = -(-total // per_node) if total and per_node else None
+    if first("np", "n", "c") is None and total is None:
+        total = per_node * nodes if per_node and nodes else allocation.total if allocation else None
+    if per_node is None and total and nodes:
+        per_node = -(-total // nodes)
+    return Tasks(starter="mpirun", nodes=nodes, per_node=per_node, total=total, options=options), passed

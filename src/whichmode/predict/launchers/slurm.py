@@ -1,0 +1,136 @@
+"""`#SBATCH` lines, sbatch and srun: how many tasks run where, and which GPUs each of them sees."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from whichmode.predict.job import Tasks
+from whichmode.predict.options import retyped
+from whichmode.predict.shell.values import early_symbol, symbol, whole
+
+_SHORT = {"-N": "nodes", "-n": "ntasks", "-G": "gpus", "-J": "job-name", "-w": "nodelist"}
+_ALIASES = {"tasks-per-node": "ntasks-per-node", "ntask-per-node": "ntasks-per-node", "node": "nodes"}
+_RANKS = ("SLURM_PROCID", "SLURM_NODEID", "SLURM_LOCALID")
+TASK_VARIABLES = {name: symbol(f"${name}") for name in _RANKS}
+
+
+def read_options(words: Sequence[str]) -> dict[str, str]:
+    options = {}
+    for word, following in zip(map(retyped, words), [*words[1:], ""], strict=False):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            options[_ALIASES.get(name, name)] = value if equals else following
+        elif word[:2] in _SHORT:
+            options[_SHORT[word[:2]]] = word[2:].lstrip("=") or following
+    return options
+
+
+def directives(text: str) -> dict[str, str] | None:
+    """The options in `#SBATCH` lines, which sbatch reads only up to the first command. None if there are none."""
+    words: list[str] | None = None
+    for line in text.replace("\xa0", " ").split("\n"):
+        line = line.strip().lstrip("\ufeff")
+        if line.startswith("#SBATCH"):
+            try:
+                found = shlex.split(line[7:2000], comments=True)
+            except ValueError:
+                found = line[7:2000].split()
+            words = words or []
+            words += found
+        elif line and not line.startswith(("#", "```", "~~~")):
+            break
+    return None if words is None else read_options(words)
+
+
+def _gpu_count(value: str | None) -> int | None:
+    """`4`, or `a100:4`."""
+    return None if value is None else whole(value.rpartition(":")[2])
+
+
+def _gres(value: str) -> int | None:
+    for resource in value.removeprefix("gres/").split(","):
+        if resource.partition(":")[0] == "gpu":
+            last = resource.rpartition(":")[2]
+            return whole(last) if last[:1].isdigit() and last.isdigit() else 1 if last.isalnum() else None
+    return None
+
+
+def _tasks(starter: Literal["sbatch", "srun"], options: Mapping[str, str]) -> Tasks:
+    def number(name: str) -> int | None:
+        value = whole(options.get(name, "").rpartition("-")[2])
+        return value if value and value > 0 else None
+
+    nodes, total, per_node = number("nodes"), number("ntasks"), number("ntasks-per-node")
+    per_task, all_gpus = _gpu_count(options.get("gpus-per-task")), _gpu_count(options.get("gpus"))
+    gpus = _gpu_count(options.get("gpus-per-node")) or _gres(options.get("gres", ""))
+    if "nodes" not in options:
+        nodes = -(-total // per_node) if total and per_node else 1
+    if gpus is None and all_gpus and nodes:
+        gpus = all_gpus // nodes
+    if "ntasks" in options:
+        per_node = -(-total // nodes) if total and nodes else per_node
+    elif "ntasks-per-node" not in options:
+        per_node = 1
+        if "ntasks-per-gpu" in options:
+            per_node, per_task = (gpus or 0) * (number("ntasks-per-gpu") or 0) or None, 1
+        elif per_task and all_gpus and gpus:
+            per_node = gpus // per_task or None
+    if "ntasks" not in options:
+        total = per_node * nodes if per_node and nodes else None
+    if gpus is None and per_task and per_node:
+        gpus = per_task * per_node
+    binding = options.get("gpu-bind", "").removeprefix("verbose,")
+    if binding == "none":
+        per_task = None
+    elif binding.startswith(("single", "map_gpu", "per_task")):
+        per_task = _gpu_count(binding) if binding.startswith("per_task") else 1
+    return Tasks(
+        starter=starter,
+        nodes=nodes,
+        per_node=per_node,
+        total=total,
+        gpus_per_node=gpus,
+        gpus_per_task=per_task,
+        options=options,
+    )
+
+
+def allocation(options: Mapping[str, str]) -> Tasks:
+    return _tasks("sbatch", options)
+
+
+def step(options: Mapping[str, str], within: Tasks | None) -> Tasks:
+    """srun inherits what the allocation asked for, unless its own options say otherwise."""
+    inherited = dict(within.options) if within else {}
+    if within and within.nodes:
+        inherited["nodes"] = str(min(within.nodes, whole(options.get("ntasks")) or within.nodes))
+        if "gpus" in inherited and within.gpus_per_node:
+            inherited["gpus-per-node"] = str(within.gpus_per_node)
+    if "ntasks-per-node" in options or "nodes" in options:
+        inherited.pop("ntasks", None)
+    if options.keys() & {"gres", "gpus", "gpus-per-node"}:
+        for name in ("gres", "gpus", "gpus-per-node"):
+            inherited.pop(name, None)
+    return _tasks("srun", {**inherited, **options})
+
+
+def batch_variables(granted: Tasks) -> dict[str, str]:
+    """What Slurm sets for the batch script itself."""
+    counts = {
+        "SLURM_NNODES": granted.nodes,
+        "SLURM_JOB_NUM_NODES": granted.nodes,
+        "SLURM_NTASKS": granted.total,
+        "SLURM_NPROCS": granted.total,
+        "SLURM_NTASKS_PER_NODE": whole(granted.options.get("ntasks-per-node")),
+        "SLURM_GPUS_ON_NODE": granted.gpus_per_node,
+        "SLURM_GPUS_PER_NODE": whole(granted.options.get("gpus-per-node")),
+        "SLURM_GPUS_PER_TASK": whole(granted.options.get("gpus-per-task")),
+        "SLURM_GPUS": whole(granted.options.get("gpus")),
+    }
+    return {
+        **{name: symbol(f"${name}") if value is None else str(value) for name, value in counts.items()},
+        **{name: symbol(f"${name}") for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST")},
+        **{name: early_symbol(f"${name}") for name in _RANKS},
+    }

@@ -1,0 +1,75 @@
+"""What is known of the program that a launch starts: its flags, its text and its kind."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from whichmode.launch import ScriptKind
+from whichmode.predict.job import Job, Start
+from whichmode.predict.options import is_true, names, script_flags
+from whichmode.predict.records import KindSource
+from whichmode.predict.shell.values import is_known
+
+if TYPE_CHECKING:
+    from whichmode.predict.script.read import Script
+
+# TrainingArguments has these, and loops written by hand rarely do.
+_TRAINER_FLAGS = names(
+    """do_train do_eval do_predict eval_strategy evaluation_strategy save_strategy logging_strategy
+    load_best_model_at_end remove_unused_columns predict_with_generate ddp_find_unused_parameters"""
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    flags: dict[str, str]
+    script: Script | None
+    kind: ScriptKind | None
+    kind_source: KindSource | None
+    trains: bool | None
+
+
+def read_program(started: Start, job: Job, given: ScriptKind | None) -> Program:
+    flags, script = script_flags(started.arguments), None
+    name = started.script or ""
+    stem = name.replace(".", "/")
+    for path in (f"{stem}.py", f"{stem}/__main__.py") if started.is_module else (name,):
+        if script is None and name and is_known(path):
+            text = job.machine.read(posixpath.join(job.command.folder, path))
+            if text:
+                from whichmode.predict.script.read import read_script
+
+                script = read_script(text, flags, started.visible)
+    candidates: list[tuple[ScriptKind | None, KindSource]] = [
+        (given, "given"),
+        (script.kind if script else None, "script"),
+        (_kind_from_flags(name, flags), "flags"),
+    ]
+    kind, source = next((each for each in candidates if each[0]), (None, None))
+    return Program(flags=flags, script=script, kind=kind, kind_source=source, trains=_trains(started, flags, script))
+
+
+def _kind_from_flags(name: str, flags: dict[str, str]) -> ScriptKind | None:
+    base = name.rpartition("/")[2]
+    if "no_trainer" in base:
+        return "accelerate"
+    if any(flag.startswith("trainer.") for flag in flags):
+        return "lightning"
+    other_framework = {"tf", "flax", "jax", "tpu"} & set(base.removesuffix(".py").split("_"))
+    return "trainer" if flags.keys() & _TRAINER_FLAGS and not other_framework else None
+
+
+def _trains(started: Start, flags: dict[str, str], script: Script | None) -> bool | None:
+    if "do_train" in flags:
+        return is_true(flags["do_train"]) if is_known(flags["do_train"]) else None
+    if script and script.only_infers:
+        return False
+    if started.arguments[:1] in (["test"], ["validate"], ["predict"]):
+        return False
+    gated = script.mentions(".do_train") if script and script.kind else True
+    if gated and flags.keys() & {"do_eval", "do_predict"}:
+        # `--do_eval` beside the settings of a training run is training with a script that needs no --do_train.
+        return None if not script and flags.keys() & {"learning_rate", "num_train_epochs", "max_steps"} else False
+    return True if script and script.kind and not gated else None

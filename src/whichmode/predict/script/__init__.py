@@ -1,0 +1,1 @@
+"""Reads a training script with `ast`. It is never imported or run."""

@@ -1,0 +1,195 @@
+"""What a script calls when it is run with a given command line."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from whichmode.launch import ScriptKind
+from whichmode.predict.devices import VISIBLE
+from whichmode.predict.script.evaluate import UNKNOWN, Definitions, Evaluator, keyword, last_name
+
+ABSENT: Any = object()
+_TRAINER_PACKAGES = ("transformers", "trl", "sentence_transformers", "optimum", "adapters")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+@lru_cache(maxsize=16)
+def _parse(text: str) -> tuple[ast.Module, Definitions] | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text.replace("\xa0", " "))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return tree, Definitions.of(tree)
+
+
+def read_script(text: str, flags: Mapping[str, str], gpus: int | None) -> Script | None:
+    """None where the text is not Python that this interpreter can parse."""
+    parsed = _parse(text)
+    try:
+        return parsed and Script(text, parsed[0], Evaluator(parsed[1], flags, gpus))
+    except RecursionError:
+        return None
+
+
+class Script:
+    """Branches that the command line rules out are skipped. What is left is sure to run, or only may."""
+
+    def __init__(self, text: str, tree: ast.Module, evaluator: Evaluator) -> None:
+        self.text = text
+        self._evaluator = evaluator
+        self._definitions = evaluator.definitions
+        self._calls: dict[str, dict[ast.Call, bool]] = defaultdict(dict)
+        self._top = {node.name: node for node in tree.body if isinstance(node, _DEFINITIONS)}
+        self._entered: dict[str, bool] = {}
+        self.required_variables: set[str] = set()
+        self.sets_variables = any(word in text for word in ("environ.setdefault", "environ.update", "putenv"))
+        self.own_devices: Any = ABSENT  # what it assigns to CUDA_VISIBLE_DEVICES
+        self._block(tree.body, sure=True)
+        for name, node in self._top.items():
+            if node.decorator_list:  # a command-line library may call it
+                self._enter(name, sure=False)
+
+    def _enter(self, name: str, sure: bool) -> None:
+        if name not in self._entered or sure > self._entered[name]:
+            self._entered[name] = sure
+            self._block(self._top[name].body, sure)
+
+    def _block(self, statements: Sequence[ast.stmt], sure: bool) -> bool | None:
+        """Returns whether the block returns from its function, or None if it may."""
+        returns: bool | None = False
+        for statement in statements:
+            if isinstance(statement, ast.If):
+                self._visit(statement.test, sure)
+                test = self._evaluator.value(statement.test)
+                if test is UNKNOWN:
+                    ends = {self._block(statement.body, False), self._block(statement.orelse, False)}
+                    ended = ends.pop() if len(ends) == 1 else None
+                else:
+                    ended = self._block(statement.body if test else statement.orelse, sure)
+            else:
+                if not (isinstance(statement, _DEFINITIONS) and self._top.get(statement.name) is statement):
+                    self._visit(statement, sure)
+                ended = isinstance(statement, ast.Return)
+            if ended:
+                return True
+            if ended is None:
+                sure, returns = False, None
+        return returns
+
+    def _visit(self, node: ast.AST, sure: bool) -> None:
+        if isinstance(node, ast.IfExp):
+            test = self._evaluator.value(node.test)
+            for branch in (node.body, node.orelse) if test is UNKNOWN else (node.body if test else node.orelse,):
+                self._visit(branch, sure and test is not UNKNOWN)
+            return
+        if isinstance(node, ast.Call):
+            name = last_name(node.func)
+            calls = self._calls[self._definitions.aliases.get(name, name)]
+            calls[node] = sure or calls.get(node, False)
+        elif isinstance(node, ast.Name) and node.id in self._top:
+            self._enter(node.id, sure)
+        elif isinstance(node, ast.Assign) and _variable(node.targets[0]):
+            self.sets_variables = True
+            if _variable(node.targets[0]) == VISIBLE:
+                self.own_devices = self._evaluator.value(node.value) if sure else UNKNOWN
+        elif sure and (variable := _variable(node)):
+            self.required_variables.add(variable)
+        sure = sure and not isinstance(node, ast.match_case | ast.BoolOp) and not getattr(node, "handlers", None)
+        for _, value in ast.iter_fields(node):
+            if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
+                self._block(value, sure)
+            else:
+                for child in value if isinstance(value, list) else [value]:
+                    if isinstance(child, ast.AST):
+                        self._visit(child, sure)
+
+    def calls(self, *names: str) -> bool | None:
+        """Whether it calls any of these functions or classes; None if it may."""
+        found = [sure for name in names for sure in self._calls.get(name, {}).values()]
+        return (any(found) or None) if found else False
+
+    def names_ending(self, *endings: str) -> list[str]:
+        return [name for name in self._calls if name.endswith(endings)]
+
+    def passes(self, name: str, *callees: str, position: int | None = None, first: bool = False) -> Any:
+        """The value that it passes as `name` to `callees`, or to anything: ABSENT, UNKNOWN or the value itself."""
+        values = []
+        for call, sure in (item for callee in callees or self._calls for item in self._calls.get(callee, {}).items()):
+            node = keyword(call, name)
+            if node is None and position is not None and position < len(call.args):
+                node = call.args[position]
+            if node is not None:
+                values.append(self._evaluator.value(node) if sure or first else UNKNOWN)
+            elif callees and any(each.arg is None for each in call.keywords):
+                values.append(UNKNOWN)
+        if not values:
+            return ABSENT
+        return values[0] if first or all(value == values[0] for value in values) else UNKNOWN
+
+    def argument(self, name: str) -> Any:
+        """The value of one of its own command-line arguments."""
+        if name not in self._definitions.arguments:
+            return ABSENT
+        return self._evaluator.value(ast.Attribute(ast.Name("args"), name))
+
+    def overwrites(self, attribute: str) -> bool:
+        return attribute in self._definitions.overwritten
+
+    def declares(self, flag: str) -> bool:
+        return any(flag in flags for flags, _ in self._definitions.arguments.values())
+
+    def mentions(self, *words: str) -> bool:
+        return any(word in self.text for word in words)
+
+    @property
+    def rejects_unknown_flags(self) -> bool:
+        """It builds its whole argparse parser itself, and parses strictly."""
+        parsers = [call for call in self._calls.get("ArgumentParser", {}) if not keyword(call, "parents")]
+        handed_on = any(
+            "parser" in last_name(argument).lower()
+            for calls in self._calls.values()
+            for call in calls
+            for argument in [*call.args, *(each.value for each in call.keywords)]
+        )
+        computed = any(
+            not isinstance(each, ast.Constant) for call in self._calls.get("add_argument", {}) for each in call.args
+        )
+        return bool(parsers and self.calls("parse_args")) and not (
+            handed_on or computed or self.mentions("parse_known_args", "REMAINDER", "sys.argv", "add_subparsers")
+        )
+
+    @property
+    def kind(self) -> ScriptKind | None:
+        imports = self._definitions.imports
+        from_transformers = any(
+            name.startswith(_TRAINER_PACKAGES) and name.endswith(("Trainer", "TrainingArguments")) for name in imports
+        )
+        if self.names_ending("Trainer", "LightningCLI", "Fabric"):
+            if from_transformers or self.mentions("transformers.Trainer", "transformers.TrainingArguments"):
+                return "trainer"
+            if imports & {"lightning", "pytorch_lightning", "lightning_fabric"}:
+                return "lightning"
+        if "Accelerator" in self._calls:
+            return "accelerate"
+        # Without a loop of its own, a script that imports torch may hand the training to anything.
+        has_loop = "backward" in self._calls or self.only_infers
+        return "torch" if imports & {"torch", "deepspeed"} and has_loop else None
+
+    @property
+    def only_infers(self) -> bool:
+        trains = self.calls("backward", "train", "fit", "LightningCLI") is not False
+        return not trains and self.calls("generate", "evaluate", "predict", "no_grad", "inference_mode") is not False
+
+
+def _variable(node: ast.AST) -> str | None:
+    """The name in `os.environ["NAME"]`."""
+    if isinstance(node, ast.Subscript) and last_name(node.value) == "environ" and isinstance(node.slice, ast.Constant):
+        return str(node.slice.value)
+    return None

@@ -1,0 +1,39 @@
+"""The small YAML and JSON files that a launch names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+
+from whichmode.errors import InputError
+
+_LONGEST = 100_000
+_DEEPEST = 30
+
+
+class Unreadable(ValueError):
+    """The file's own program would refuse it too."""
+
+
+def load_settings(text: str) -> dict[str, Any]:
+    if len(text) > _LONGEST:
+        raise InputError(f"a config file passes the limit of {_LONGEST:,} characters")
+    text = text.replace("\xa0", " ").expandtabs(2)
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        depth = aliases = 0
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            aliases += isinstance(event, yaml.AliasEvent)
+            if depth > _DEEPEST or aliases > _DEEPEST:
+                raise InputError(f"a config file passes the limit of {_DEEPEST} levels of nesting or aliases")
+        values = yaml.load(text, loader)
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise Unreadable("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+    if not isinstance(values, dict):
+        raise Unreadable("it holds no `key: value` lines")
+    return values

@@ -1,0 +1,1 @@
+"""Reads shell text as bash would run it, and runs nothing."""

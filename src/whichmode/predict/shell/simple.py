@@ -1,0 +1,94 @@
+"""The parts of a simple command: its assignments, its words, its here-document and its typing slips."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from itertools import takewhile
+
+from tree_sitter import Node
+
+from whichmode.predict.shell.command import Slip
+from whichmode.predict.shell.expand import Expander
+from whichmode.predict.shell.syntax import Source, last_row, row
+from whichmode.predict.shell.values import Word, is_known, shown
+
+_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_BLANK_AFTER_BACKSLASH = re.compile(rb"(?:[ \t]*\\\n)*[ \t]*\\[ \t]+(?:#[^\n]*)?\n")
+_STRANDED_FLAG = re.compile(
+    rb"(?:(?:[ \t]*\\\n)+(?:[ \t]*(?:#[^\n]*)?\n){1,20}|[ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n){0,20})"
+    rb"[ \t]*(--[A-Za-z][\w.-]{0,60})"
+)
+
+
+def parts(node: Node) -> list[Node]:
+    """The children of a command and of its redirections, in order."""
+    return [
+        part
+        for child in node.children
+        for part in (child.children if child.type in ("command", "file_redirect") else [child])
+        if part.type != "comment" and part.end_byte > part.start_byte
+    ]
+
+
+def without_redirections(nodes: list[Node]) -> list[Node]:
+    """The grammar files every word after `> log` under the redirection; bash gives it only the first."""
+    kept, is_target = [], False
+    for node in nodes:
+        if not node.is_named and node.type[0] in "<>&" and node.type != "&":
+            is_target = not node.type.endswith("-")
+        elif is_target:
+            is_target = False
+        elif node.type not in (*_REDIRECTS, "file_descriptor"):
+            kept.append(node)
+    return kept
+
+
+def leading_assignments(nodes: list[Node]) -> list[Node]:
+    return list(takewhile(lambda node: node.type == "variable_assignment", nodes))
+
+
+def words(nodes: list[Node], expander: Expander, first_line: int) -> tuple[list[Word], list[Slip]]:
+    source = expander.source
+    groups: list[list[Node]] = []
+    slips = []
+    for node in nodes:
+        gap = source.between(groups[-1][-1].end_byte, node.start_byte) if groups else " "
+        if gap in ("", "\\\n"):
+            groups[-1].append(node)
+            if gap and source.text(node).startswith("--"):
+                slips.append(Slip("glued-lines", first_line + row(node) - 1, source.text(node)))
+        else:
+            groups.append([node])
+    found = []
+    for group in groups:
+        written = "".join(map(source.text, group))
+        fields = expander.fields(group)
+        if len(fields) == 1:
+            found.append(Word(fields[0], shown(written).replace("\\\n", ""), "'" in written or '"' in written))
+        else:
+            found += [Word(each, shlex.quote(each) if is_known(each) else shown(each)) for each in fields]
+    return found, slips
+
+
+def slips_around(source: Source, nodes: list[Node], first_line: int) -> list[Slip]:
+    last = nodes[-1]
+    odd_rows = [each for each in range(row(nodes[0]), last_row(last) + 1) if each in source.odd_space_rows]
+    slips = [Slip("odd-space", first_line + each) for each in odd_rows[:1]]
+    # Where no blank precedes the backslash, the grammar takes it and one blank into the word.
+    end = last.end_byte - 2 * source.text(last).endswith(("\\ ", "\\\t"))
+    if blank := _BLANK_AFTER_BACKSLASH.match(source.data, end):
+        slips.append(Slip("blank-after-backslash", first_line + last_row(last) + blank[0].count(b"\n") - 1))
+    elif stranded := _STRANDED_FLAG.match(source.data, end):
+        line = first_line + last_row(last) + stranded[0].count(b"\n")
+        slips.append(Slip("stranded-flags", line, stranded[1].decode()))
+    return slips
+
+
+def here_document(nodes: list[Node], expander: Expander) -> str | None:
+    for node in nodes:
+        if node.type == "heredoc_redirect":
+            found = {child.type: expander.source.text(child) for child in node.children}
+            body = found.get("heredoc_body", "")
+            return body if found.get("heredoc_start", "").startswith(("'", '"', "\\")) else expander.heredoc(body)
+    return None

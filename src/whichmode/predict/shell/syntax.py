@@ -1,0 +1,84 @@
+"""Shell text to a syntax tree, after removing what people paste along with a command."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from whichmode.predict import limits
+from whichmode.predict.shell.values import symbol
+
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)[`~]*[\w-]*[ \t]*$", re.MULTILINE)
+_PROMPT = re.compile(
+    r"^[ \t]*(?:(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,40}@[\w.-]{1,60}[: ][^\s$#]{0,200}[$#]|[$%]) |!(?=[A-Za-z]))",
+    re.MULTILINE,
+)
+_SECOND_PROMPT = re.compile(r"(?<=\\\n)> (?= *-)")
+_PLACEHOLDER = re.compile(r"(?<!<)<[^\W\d](?:[^<>\n$;&]{0,80}[^<>\s$;&])?(?<! \d)>")
+# A missing backslash or a stray bracket must not hide the rest of the command from the parser.
+_USAGE_GROUP = re.compile(r"(?<=[ \t])\((?:--|\.\.\.)[^()\n]{0,200}\)")
+
+
+@dataclass(frozen=True)
+class Source:
+    data: bytes
+    root: Node
+    odd_space_rows: frozenset[int]
+
+    def text(self, node: Node) -> str:
+        return self.between(node.start_byte, node.end_byte)
+
+    def between(self, start: int, end: int) -> str:
+        return self.data[start:end].decode(errors="replace")
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+def parse(text: str) -> Source:
+    limits.enforce(len(text), limits.TEXT_BYTES, "characters")
+    odd_rows = frozenset(row for row, line in enumerate(text.split("\n")) if _ODD_SPACE.search(line))
+    text = _FENCE.sub("", _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text)))
+    text = _SECOND_PROMPT.sub("", _PROMPT.sub("", text))
+    for pattern in (_PLACEHOLDER, _USAGE_GROUP):
+        text = pattern.sub(lambda match: symbol(match[0]), text)
+    data = f"{text}\n\n".encode(errors="replace")
+    return Source(data, _parser().parse(data).root_node, odd_rows)
+
+
+def row(node: Node) -> int:
+    return node.start_point[0]
+
+
+def last_row(node: Node) -> int:
+    return node.end_point[0]
+
+
+def first_error_row(source: Source) -> int | None:
+    node = source.root
+    if not node.has_error:
+        return None
+    while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+        node = inner
+    return row(node)
+
+
+def split_lines(source: Source, nodes: list[Node]) -> Iterator[list[Node]]:
+    """The grammar sometimes carries a command over a line end, which bash never does without a backslash."""
+    start = 0
+    for index in range(1, len(nodes)):
+        gap = source.between(nodes[index - 1].end_byte, nodes[index].start_byte)
+        if "\n" in gap.replace("\\\n", ""):
+            yield nodes[start:index]
+            start = index
+    if nodes:
+        yield nodes[start:]

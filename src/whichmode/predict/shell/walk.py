@@ -1,0 +1,278 @@
+"""Walks a script in order, keeps its variables, and hands over each command that it would run."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from tree_sitter import Node
+
+from whichmode.predict import limits
+from whichmode.predict.devices import looks_like_visible
+from whichmode.predict.shell import simple, syntax
+from whichmode.predict.shell.command import Command, Place, Slip
+from whichmode.predict.shell.conditions import holds
+from whichmode.predict.shell.expand import Budget, Expander, Variables, array
+from whichmode.predict.shell.syntax import Source
+from whichmode.predict.shell.values import is_known, shown, symbol
+
+_GROUPS = {"program", "compound_statement", "do_group", "else_clause", "case_item", "negated_command", "ERROR"}
+_REWRITES_VARIABLES = {"read", "mapfile", "readarray", "getopts", "let"}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The text being walked. `fixed` is the place of text that has no lines of its own, as in `bash -c`."""
+
+    source: Source
+    path: str | None
+    first_line: int = 1
+    fixed: Place | None = None
+    background: bool = False
+    repeated: bool = False
+
+
+@dataclass
+class Shell:
+    variables: Variables
+    run: Callable[[Command], None]
+    read: Callable[[str], str | None]
+    budget: Budget
+    gpus: int | None
+    per_task: bool = False  # one of the shells that srun or mpirun starts
+    folder: str = ""
+    _functions: dict[str, tuple[Node, Frame]] = field(default_factory=dict)
+    _gpu_variables: set[str] = field(default_factory=set)
+    _exports_all: bool = False
+    _carried: Slip | None = None
+
+    def set_arguments(self, arguments: Sequence[str]) -> None:
+        for position in range(1, 10):
+            self.variables.set(str(position), arguments[position - 1] if position <= len(arguments) else "")
+        for name in "@*":
+            self.variables.set(name, array(list(arguments)))
+
+    def walk(self, frame: Frame) -> None:
+        self._statement(frame.source.root, frame)
+
+    def _expander(self, frame: Frame) -> Expander:
+        return Expander(frame.source, self.variables, self.budget, self.gpus, self.per_task)
+
+    def _statement(self, node: Node, frame: Frame) -> None:
+        self.budget.commands += 1
+        limits.enforce(self.budget.commands, limits.COMMANDS, "statements")
+        with self.budget:
+            body = node.child_by_field_name("body")
+            match node.type:
+                case "command":
+                    self._commands(simple.parts(node), frame)
+                case "redirected_statement" if body is not None and body.type == "command":
+                    self._commands(simple.parts(node), frame)
+                case "variable_assignment":
+                    self._assign(node, frame)
+                case "declaration_command" | "unset_command":
+                    self._declare(node, frame)
+                case "function_definition" if body is not None:
+                    self._functions[frame.source.text(node.named_children[0])] = (body, frame)
+                case "if_statement":
+                    self._if(node, frame)
+                case "case_statement":
+                    self._either([*([item] for item in node.children if item.type == "case_item"), []], frame)
+                case "for_statement" | "c_style_for_statement" | "while_statement" if body is not None:
+                    self._loop(node, body, frame)
+                case "subshell":
+                    before = self.variables.copy(), self.folder
+                    self._sequence(node.children, frame)
+                    self.variables, self.folder = before
+                case "list":
+                    self._list(node, frame)
+                case kind if kind in _GROUPS or kind in ("pipeline", "redirected_statement", "variable_assignments"):
+                    self._sequence(node.children, frame)
+
+    def _sequence(self, nodes: list[Node], frame: Frame) -> None:
+        for node, following in zip(nodes, [*nodes[1:], None], strict=False):
+            if node.is_named and node.type != "comment":
+                in_background = following is not None and following.type == "&"
+                self._statement(node, replace(frame, background=True) if in_background else frame)
+
+    def _list(self, node: Node, frame: Frame) -> None:
+        steps = []
+        while node.type == "list" and node.child_count >= 3:  # `a && b && c` nests to the left
+            steps.append((node.children[1].type, node.children[-1]))
+            node = node.children[0]
+        if node.type != "list":
+            self._statement(node, frame)
+        outcome = holds(node, self._expander(frame)) if node.type == "test_command" else True
+        for joint, step in reversed(steps):
+            if outcome is None or (joint == "||" and node.type != "test_command"):
+                self._either([[step], []], frame)
+            elif outcome == (joint == "&&"):
+                self._statement(step, frame)
+                outcome = True
+
+    def _if(self, node: Node, frame: Frame) -> None:
+        branches: list[list[Node]] = []
+        for clause in [node, *(child for child in node.children if child.type == "elif_clause")]:
+            kinds = [child.type for child in clause.children]
+            then = kinds.index("then") if "then" in kinds else 0
+            tests = [child for child in clause.children[:then] if child.is_named]
+            self._sequence(tests, frame)
+            outcome = holds(tests[0], self._expander(frame)) if len(tests) == 1 else None
+            if outcome is not False:
+                branches.append([child for child in clause.children[then:] if not child.type.endswith("_clause")])
+            if outcome:
+                break
+        else:
+            branches.append([child for child in node.children if child.type == "else_clause"])
+        self._either(branches, frame)
+
+    def _either(self, branches: list[list[Node]], frame: Frame) -> None:
+        """Walk every branch that may run. A variable on which they disagree is unknown afterwards."""
+        before, outcomes = self.variables, []
+        for branch in branches:
+            self.budget.commands += len(before.values) // 100  # copying is work too
+            self.variables = before.copy()
+            self._sequence(branch, frame)
+            outcomes.append(self.variables)
+        merged = self.variables
+        for other in outcomes[:-1]:
+            for name, _ in (other.values.items() ^ merged.values.items()) | (
+                other.exported.items() ^ merged.exported.items()
+            ):
+                merged.set(name, symbol(f"${name}"), export=name in other.exported)
+
+    def _loop(self, node: Node, body: Node, frame: Frame) -> None:
+        frame = replace(frame, repeated=True)
+        variable = node.child_by_field_name("variable")
+        if variable is None:
+            self._either([[body], []], frame)
+            return
+        name, expander = frame.source.text(variable), self._expander(frame)
+        values = [each for value in node.children_by_field_name("value") for each in expander.fields([value])]
+        if values and is_known(values[0]) and not set("{*") & set(values[0]):
+            self.variables.set(name, values[0])
+            self.variables.guessed[name] = f"the loop's first pass, with {name}={values[0]}, stands for the others"
+        else:
+            self.variables.set(name, symbol(f"${name}"))
+        self._statement(body, frame)
+
+    def _assignment(self, node: Node, expander: Expander) -> tuple[str, str]:
+        name, value = expander.source.text(node.children[0]), node.child_by_field_name("value")
+        if node.children[0].type == "subscript":
+            name = name.partition("[")[0]
+            return name, symbol(f"${name}")
+        text = "" if value is None else expander.text(value)
+        if any(child.type == "+=" for child in node.children):
+            text = self.budget.spend(self.variables.values.get(name, "")) + text
+        return name, text
+
+    def _assign(self, node: Node, frame: Frame, *, export: bool = False) -> None:
+        expander = self._expander(frame)
+        name, value = self._assignment(node, expander)
+        self.variables.set(name, value, export=export or self._exports_all)
+        self.variables.guessed.pop(name, None)
+        if expander.assumptions:
+            self.variables.guessed[name] = expander.assumptions[0]
+        if looks_like_visible(name):
+            self._gpu_variables.add(name)
+        self._carry(simple.slips_around(frame.source, [node], frame.first_line))
+
+    def _declare(self, node: Node, frame: Frame) -> None:
+        keyword = node.children[0].type
+        export = keyword == "export" or any(frame.source.text(child) == "-x" for child in node.children)
+        for child in node.named_children:
+            name = frame.source.text(child)
+            if child.type == "variable_assignment":
+                self._assign(child, frame, export=export)
+            elif keyword == "unset":
+                self.variables.unset(name)
+                self._gpu_variables.discard(name)
+            elif export and name in self.variables.values:
+                self.variables.set(name, self.variables.values[name], export=True)
+
+    def _carry(self, slips: list[Slip]) -> None:
+        """A blank after the backslash in `VAR=1 \\` or `srun \\` harms the command on the next line."""
+        self._carried = next((slip for slip in slips if slip.kind == "blank-after-backslash"), None)
+
+    def _commands(self, nodes: list[Node], frame: Frame) -> None:
+        for line in syntax.split_lines(frame.source, nodes):
+            kept = simple.without_redirections(line)
+            assignments = simple.leading_assignments(kept)
+            if len(assignments) == len(kept):
+                for assignment in assignments:
+                    self._assign(assignment, frame)
+                continue
+            expander = self._expander(frame)
+            words, slips = simple.words(kept[len(assignments) :], expander, frame.first_line)
+            own_slips = simple.slips_around(frame.source, line, frame.first_line)
+            place = Place(
+                frame.path, *(frame.first_line + row for row in (syntax.row(line[0]), syntax.last_row(line[-1])))
+            )
+            if self._carried and self._carried.line == place.line - 1:
+                slips.append(replace(self._carried, kind="blank-before-command"))
+            self._carry(own_slips)
+            slips += own_slips
+            if any(node.has_error for node in line) or (line[0].parent is not None and line[0].parent.is_error):
+                slips.append(Slip("syntax", place.line))
+            self.budget.commands += len(self.variables.exported) // 500
+            env = {**self.variables.exported, **dict(self._assignment(each, expander) for each in assignments)}
+            command = Command(
+                words=words,
+                env=env,
+                place=frame.fixed or place,
+                folder=self.folder,
+                unexported=frozenset(self._gpu_variables - env.keys()),
+                stdin=simple.here_document(line, expander),
+                background=frame.background,
+                repeated=frame.repeated,
+                slips=[replace(slip, line=frame.fixed.line) for slip in slips] if frame.fixed else slips,
+                assumptions=expander.assumptions + [why for name, why in self._guesses() if name in env],
+            )
+            if words and not self._builtin(command, frame):
+                self.run(command)
+
+    def _guesses(self) -> list[tuple[str, str]]:
+        return [(name, self.variables.guessed[name]) for name in self._gpu_variables & self.variables.guessed.keys()]
+
+    def _builtin(self, command: Command, frame: Frame) -> bool:
+        name, *arguments = command.values
+        if name in self._functions:
+            self._call(name, command, frame)
+        elif name in ("cd", "pushd") and arguments:
+            # An unknown folder is nearly always the script's own, or the one that it was submitted from.
+            if is_known(arguments[-1]):
+                self.folder = posixpath.normpath(posixpath.join(self.folder, arguments[-1]))
+        elif name == "eval":
+            self.walk(replace(frame, source=syntax.parse(self.budget.spend(" ".join(arguments))), fixed=command.place))
+        elif name in ("source", ".") and arguments:
+            path = posixpath.join(self.folder, arguments[0])
+            if is_known(path) and not path.endswith(("activate", "rc", "conda.sh")) and (text := self.read(path)):
+                self.walk(Frame(syntax.parse(self.budget.spend(text)), path))
+        elif name == "set" and arguments:
+            if arguments[0] in ("-a", "+a"):
+                self._exports_all = arguments[0] == "-a"
+            elif looks_like_visible(variable := arguments[0].partition("=")[0]):  # as on Windows
+                self._gpu_variables.add(variable)
+        elif name == "shift" or name in _REWRITES_VARIABLES:
+            for variable in [*"123456789@*"] if name == "shift" else [each.partition("=")[0] for each in arguments]:
+                self.variables.set(variable, symbol(f"${shown(variable)}"))
+        else:
+            return False
+        return True
+
+    def _call(self, name: str, command: Command, caller: Frame) -> None:
+        body, frame = self._functions.pop(name)  # taken out meanwhile, so that recursion ends
+        outer = {key: self.variables.values.get(key) for key in "123456789@*"}
+        prefixed = {key: value for key, value in command.env.items() if self.variables.exported.get(key) != value}
+        for key, value in prefixed.items():
+            self.variables.set(key, value, export=True)
+        self.set_arguments(command.values[1:])
+        self._statement(body, replace(frame, background=caller.background, repeated=caller.repeated))
+        self._functions[name] = body, frame
+        for key in prefixed:
+            self.variables.unset(key)
+        for key, before in outer.items():
+            self.variables.values.pop(key, None)
+            if before is not None:
+                self.variables.set(key, before)

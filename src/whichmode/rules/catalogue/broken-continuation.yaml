@@ -1,0 +1,14 @@
+title: A line continuation is broken
+severity: error
+symptom: start
+verbs: [explain, check]
+what: |
+  A backslash continues a command only when it is the very last character of the line. A space or a comment after it
+  ends the command there. So does a missing backslash, or an empty or commented-out line in the middle.
+why: |
+  The command runs without the rest of its arguments, and the next line runs as a command of its own. At best it
+  fails. At worst it trains with default settings, and the shell complains only afterwards.
+fix: |
+  Delete everything after each backslash, and keep comments and empty lines out of the command. To comment on
+  arguments, put them in a bash array.
+help: end each line but the last with a backslash and nothing after it
