@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import cuda, data_parallel, devices, distributed, mesh, patching, precision, streams, tensors
+from . import cuda, data_parallel, devices, distributed, gpu_code, mesh, patching, precision, streams, tensors
 from .gpus import Gpus, NotSimulated
 from .placements import Placements
 
@@ -23,10 +23,13 @@ def install(torch: Any, gpus: int) -> None:
     global _placements
     if _placements is not None:
         return
+    if torch.__version__ < "2.4":  # it compares as a version
+        raise NotSimulated(f"Simulated GPUs need torch 2.4 or later, and this is {torch.__version__}.")
     machine = Gpus(torch, gpus)
     _placements = Placements(torch, machine)
     cuda.install(torch, machine)
     streams.install(torch, machine)
+    gpu_code.install(torch, machine)
     for part in (devices, tensors, precision, data_parallel, distributed, mesh):
         part.install(torch, _placements)
     patching.hide_from_compiler(torch)

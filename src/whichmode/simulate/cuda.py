@@ -9,7 +9,7 @@ import types
 import warnings
 from typing import Any
 
-from .gpus import Gpus, not_simulated, uuid
+from .gpus import Gpus, uuid
 from .patching import Function, caller, replace, wrap
 
 MEMORY = 80 * 2**30
@@ -36,23 +36,16 @@ _DO_NOTHING = (
     "empty_cache empty_host_cache ipc_collect reset_peak_memory_stats reset_accumulated_memory_stats "
     "reset_max_memory_allocated reset_max_memory_cached set_per_process_memory_fraction set_sync_debug_mode _sleep"
 )
-_REFUSED = {
-    "CUDA graphs": "CUDAGraph graph graph_pool_handle make_graphed_callables",
-    "Direct use of the CUDA runtime": "cudart current_blas_handle caching_allocator_alloc _compile_kernel",
-}
 
 
 def install(torch: Any, gpus: Gpus) -> None:
     _hide_real_gpus(torch)
     answers = {**_devices(torch, gpus), **_memory(gpus), **_random(torch, gpus)}
     replace(torch.cuda, answers)
-    for what, names in _REFUSED.items():
-        for name in names.split():
-            _refuse(torch.cuda, name, what)
     if hasattr(torch, "accelerator"):
         replace(torch.accelerator, {**answers, **_accelerator(torch, gpus)})
 
-    torch.version.cuda = torch.version.cuda or "12.8"
+    _claim_a_cuda_version(torch.version)
     torch.cuda.nccl.version = lambda: (2, 27, 5)
     torch.backends.mps.is_available = _constant(False)
     torch.backends.mps.is_available.__wrapped__ = _constant(False)  # torch.compile looks under the cache
@@ -81,18 +74,22 @@ def _hide_real_gpus(torch: Any) -> None:
             os.environ["CUDA_VISIBLE_DEVICES"] = setting
 
 
+def _claim_a_cuda_version(version: Any) -> None:
+    """Libraries take a version of None to mean no GPU. torch takes any other to mean that it has GPU kernels."""
+    if version.cuda is not None:
+        return
+
+    def attribute(name: str) -> str | None:
+        if name != "cuda":
+            raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+        return None if caller().startswith(("torch.", *KERNEL_BUILDERS)) else "12.8"
+
+    del version.cuda
+    version.__getattr__ = attribute
+
+
 def _constant(value: Any) -> Function:
     return lambda *args, **kwargs: value
-
-
-def _refuse(owner: Any, name: str, what: str) -> None:
-    def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise not_simulated(f"{what} (torch.cuda.{name})")
-
-    if isinstance(getattr(owner, name, None), type):
-        getattr(owner, name).__new__ = refuse
-    else:
-        replace(owner, {name: refuse})
 
 
 def _devices(torch: Any, gpus: Gpus) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from .patching import Function, caller, constructor, override, wrap
 from .placements import Placements
 
 _TOLD_THE_TRUTH = ("torch.", *KERNEL_BUILDERS)
-_WRAPPERS = ("torch.nn.parallel.", "torch.cuda.")
+_WRAPPERS = ("torch.nn.parallel.", "torch.cuda.", "torch.distributed.fsdp.")
+_FSDP2 = "torch.distributed.fsdp._fully_shard."  # runs on a CPU mesh: see mesh.py
 # DataParallel's scatter and gather refuse CPU tensors, and what a replica computes has no recorded place.
 _ASSUMES_A_GPU = "torch.nn.parallel._functions."
 
@@ -31,7 +32,7 @@ def install(torch: Any, places: Placements) -> None:
             return torch.device("cuda", places.gpus.current() if gpu is None else gpu)
         if gpu is None:
             return real if isinstance(tensor, torch.nn.Parameter) else places.unknown
-        if asker.startswith(_TOLD_THE_TRUTH) and not asker.startswith(_WRAPPERS):
+        if asker.startswith(_FSDP2) or (asker.startswith(_TOLD_THE_TRUTH) and not asker.startswith(_WRAPPERS)):
             return places.stand_in(gpu)
         return torch.device("cuda", gpu)
 
@@ -61,7 +62,7 @@ def _device_objects(torch: Any, places: Placements) -> None:
 
     def same(left: Any, right: Any) -> Any:
         # A computed tensor may be on any GPU, so `assert output.device == weight.device` must hold.
-        other = right if left is places.unknown else left if right is places.unknown else None
+        other: Any = right if left is places.unknown else left if right is places.unknown else None
         return (type(other) is torch.device and other.type == "cuda") or equal(left, right)
 
     override(torch.device, "__new__", new)

@@ -12,6 +12,7 @@ from typing import Any
 from .patching import Function, caller, wrap
 from .placements import Placements
 
+_CPU_TENSOR = "No backend type associated with device type cpu"
 _POINT_TO_POINT = ("send_object_list", "recv_object_list")
 _COLLECTIVES = (
     "_allgather_base _reduce_scatter_base all_gather_single all_to_all_single allgather allreduce allreduce_coalesced "
@@ -132,6 +133,8 @@ def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
             while isinstance(tensor, (list, tuple)) and tensor:
                 tensor = tensor[0]
             gpu = places.of(tensor)
+            if gpu is None and places.last_used is None and communicator.gpu_only:
+                raise RuntimeError(_CPU_TENSOR)  # this process has put nothing on any GPU
             if gpu is not None or communicator.gpu_only:
                 nccl.connect(group, places.last_used if gpu is None else gpu)
         return original(group, *args, **kwargs)
@@ -162,7 +165,7 @@ def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
         if gpu is not None:
             nccl.connect(group, gpu)
         elif communicator and communicator.gpu_only:
-            raise RuntimeError("No backend type associated with device type cpu")
+            raise RuntimeError(_CPU_TENSOR)
         return original(group, parameters, *args)
 
     @wrap(torch.nn.parallel.DistributedDataParallel, "__init__")

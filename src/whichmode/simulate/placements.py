@@ -45,7 +45,7 @@ class Placements:
             self.put_storage(self.storage(getattr(tensor, "_local_tensor", tensor)), gpu)
         return tensor
 
-    def put_storage(self, storage: Any, gpu: int) -> Any:
+    def put_storage(self, storage: Any, gpu: int | None) -> Any:
         if storage is not None and storage.device.type == "cpu":
             setattr(storage, _GPU, gpu)
         return storage

@@ -40,8 +40,14 @@ def install(torch: Any, places: Placements) -> None:
         gpu = places.requested(kwargs.get("device"))
         return original(*args, **kwargs) if gpu is None else original(*args, **{**kwargs, "device": "cpu"}).to(gpu)
 
+    def join(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """Fused weights and FSDP's flat parameters are made by joining others."""
+        result = original(*args, **kwargs)
+        return places.put(result, places.of(args[0][0])) if args else result
+
     _default_device(torch, places, create)
-    for names, behaviour in ((_FACTORIES, create), (_FOLLOWING_FUNCTIONS, follow), ("as_tensor asarray", convert)):
+    behaviours = {_FACTORIES: create, _FOLLOWING_FUNCTIONS: follow, "as_tensor asarray": convert, "cat stack": join}
+    for names, behaviour in behaviours.items():
         for name in names.split():
             if hasattr(torch, name):
                 wrap(torch, name)(behaviour)
@@ -86,7 +92,8 @@ def _moves(torch: Any, places: Placements) -> None:
         if isinstance(device, torch.Tensor):
             if device.is_meta:
                 return original(tensor, *args, **kwargs)
-            device, others = device.device if places.of(device) is None else places.of(device), (device.dtype, *others)
+            others = (device.dtype, *others)
+            device = device.device if places.of(device) is None else places.of(device)
         if device is None or device is places.unknown or isinstance(device, torch.dtype):
             return places.put(original(tensor, *args, **kwargs), places.of(tensor))
         gpu = places.requested(device)
@@ -161,10 +168,11 @@ def _loading(torch: Any, places: Placements) -> None:
     def restore(storage: Any, location: str) -> Any:
         if not location.startswith("cuda"):
             return None
-        return places.put_storage(storage, torch.serialization._validate_device(location, "cuda").index or 0)
+        device = torch.serialization._validate_device(location, "cuda")
+        return places.put_storage(storage, places.requested(device))
 
     torch.serialization.register_package(15, lambda storage: None, restore)  # CUDA's own entry is 20
 
     @wrap(torch.UntypedStorage, "cuda")
     def _(original: Function, storage: Any, device: Any = None, non_blocking: bool = False) -> Any:
-        return places.put_storage(storage.clone(), places.gpus.index(device))
+        return places.put_storage(storage.clone(), places.requested("cuda" if device is None else device))

@@ -1,0 +1,51 @@
+"""Code that only a real GPU can run: it is avoided where that is possible, and refused by name where it is not."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ..probe.importhook import ImportWatcher
+from .gpus import Gpus, not_simulated
+from .patching import Function, caller, replace, wrap
+
+_REFUSED = {
+    "CUDA graphs": "CUDAGraph graph graph_pool_handle make_graphed_callables",
+    "Direct use of the CUDA runtime": "cudart current_blas_handle caching_allocator_alloc _compile_kernel",
+}
+
+
+def install(torch: Any, gpus: Gpus) -> None:
+    # Otherwise transformers downloads compiled CUDA kernels for a model that it loads onto a GPU.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
+    for what, names in _REFUSED.items():
+        for name in names.split():
+            _refuse(torch.cuda, name, f"{what} (torch.cuda.{name})")
+    ImportWatcher().after_import("torch.utils.cpp_extension", _refuse_cuda_extensions)
+    if torch.distributed.is_available():
+        _refuse_deepspeed(torch, gpus)
+
+
+def _refuse(owner: Any, name: str, what: str) -> None:
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise not_simulated(what)
+
+    if isinstance(getattr(owner, name, None), type):
+        getattr(owner, name).__new__ = refuse
+    else:
+        replace(owner, {name: refuse})
+
+
+def _refuse_cuda_extensions(cpp_extension: Any) -> None:
+    # Every CUDA build, and no other, starts by looking into the CUDA toolkit.
+    _refuse(cpp_extension, "_join_cuda_home", "Building a CUDA extension")
+
+
+def _refuse_deepspeed(torch: Any, gpus: Gpus) -> None:
+    """Importing DeepSpeed is harmless, and accelerate does it. Starting it begins with this question to torch."""
+
+    @wrap(torch.distributed, "is_initialized")
+    def _(original: Function) -> Any:
+        if caller() == "deepspeed.comm.comm." and gpus.count() and os.environ.get("DS_ACCELERATOR") != "cpu":
+            raise not_simulated("DeepSpeed on GPUs (it runs on the CPU with DS_ACCELERATOR=cpu and no simulation)")
+        return original()
