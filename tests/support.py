@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from whichmode.claims.read import Claim, read_claims
+from whichmode.claims.verify import needs_cluster
+from whichmode.cli.verify import outcome_lines
+
 ROOT = Path(__file__).parent.parent
 CASES = ROOT.parent / "shared" / "cases"
 BIN = Path(sys.executable).parent
@@ -31,6 +35,22 @@ def outside_cases(verb):
     if not path.exists():
         return [pytest.param(None, marks=pytest.mark.skip(reason="the outside cases are not beside this checkout"))]
     return [pytest.param(case, id=case["id"]) for case in json.loads(path.read_text()) if case["verb"] == verb]
+
+
+def guide_claims(on_cluster):
+    """pytest parameters, named by file and line, for the guide's claims that do or do not need a cluster."""
+    return [
+        pytest.param(claim, id=f"{claim.path.relative_to(ROOT)}:{claim.line}")
+        for claim in read_claims(ROOT / "docs", ROOT / "recipes")
+        if on_cluster == (isinstance(claim, Claim) and not claim.untested and needs_cluster(claim))
+    ]
+
+
+def require_passed(outcome):
+    if outcome.status == "untested":
+        pytest.skip(f"untested: {outcome.reasons[0]}")
+    if outcome.status != "passed":
+        pytest.fail("\n".join("".join(text for text, _ in line) for line in outcome_lines(outcome)), pytrace=False)
 
 
 def missing(what, remedy):

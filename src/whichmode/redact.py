@@ -1,4 +1,4 @@
-"""Keeps tokens and passwords out of reports."""
+"""Keeps tokens and passwords out of reports. The probe uses it too, so it stays on Python 3.9's standard library."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def is_secret_name(name: str) -> bool:
 
 def secrets_in(env: Mapping[str, str], words: Sequence[str] = ()) -> list[str]:
     """Secret values in an environment and a command line, to hide wherever they turn up again."""
-    named = [*env.items(), *zip(words, words[1:], strict=False), *(word.partition("=")[::2] for word in words)]
+    named = [*env.items(), *zip(words, words[1:]), *(word.partition("=")[::2] for word in words)]
     return [value for name, value in named if len(value) >= _SHORTEST_SECRET and is_secret_name(name)]
 
 

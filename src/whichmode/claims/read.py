@@ -98,7 +98,7 @@ def _load(block: str) -> dict[str, Any]:
         node, values = yaml.compose(block), yaml.safe_load(block)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"the block is not valid YAML: {getattr(error, 'problem', error)}") from None
-    if not isinstance(values, dict):
+    if node is None or not isinstance(values, dict):
         raise InputError("the block must hold `key: value` lines, with at least `mode`")
     if len(node.value) != len(values):
         raise InputError("a key is given twice, so one of its values would go unchecked")

@@ -1,0 +1,86 @@
+"""Names the first real error of a job, as opposed to its echoes on other ranks and the launcher's banner."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+
+from whichmode.diagnose import identify, is_echo
+from whichmode.observing.records import Event, Evidence, Process, location
+from whichmode.observing.stalls import ran_out_of_batches
+from whichmode.report import Finding, Severity
+from whichmode.rules import finding
+
+_LONGEST_HEADLINE = 300
+
+
+def errors(evidence: Evidence) -> list[tuple[Process, Event]]:
+    """The errors that ended processes, earliest first, without the answers to a signal from outside."""
+    found = [(process, event) for process in evidence.processes for event in process.events["error"]]
+    if evidence.interrupted:
+        found = [each for each in found if not each[1].get("interrupted") and not _is_echo(each[1])]
+    return sorted(found, key=lambda each: each[1]["time"])
+
+
+def _is_echo(error: Event) -> bool:
+    return bool(error.get("statuses")) or is_echo(error["text"])
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"was killed by {name}" + (", as happens when the machine runs out of memory" if name == "SIGKILL" else "")
+
+
+def _from_error(process: Process, error: Event, severity: Severity | None) -> Finding:
+    lines = [line for line in error["text"].splitlines() if line.strip()] or [""]
+    headline, place = lines[0][:_LONGEST_HEADLINE], location(error["place"])
+    if error.get("not_simulated"):
+        return finding("cannot-simulate", f"this needs a real GPU, and is no fault of the script: {headline}", **place)
+    known = identify(error["text"])
+    who = "the process" if process.rank is None else process.name
+    message = f"{who} failed with {headline}" + (", and the job went on" if severity else "")
+    quoted = [line[:_LONGEST_HEADLINE] for line in lines[1:4]]
+    return finding(
+        known.name if known else "job-failed", message, severity=severity or "error", evidence=quoted, **place
+    )
+
+
+def _left_early(evidence: Evidence, waiting: Process, error: Event) -> Finding | None:
+    """On gloo, a rank that ends its loop first does not hang the others: they lose their connection to it."""
+    for process in evidence.processes:
+        end = process.last("exit")
+        finished = end and not process.events["error"] and end["time"] < error["time"]
+        if finished and process.world > 1 and ran_out_of_batches({**end, "conditional": False}, error):
+            message = (
+                f"{process.name} ran out of batches and left after {end['backwards']} backward passes, "
+                f"while {waiting.name} went on to another"
+            )
+            return finding("uneven-batches", message, **location(error["place"]))
+    return None
+
+
+def crash_findings(evidence: Evidence) -> Iterator[Finding]:
+    found = errors(evidence)
+    failed = bool(evidence.status) and not evidence.interrupted
+    # A job that goes on after an error was restarted, or ignores it; that is worth a note, not an alarm.
+    survived = evidence.status == 0 and evidence.ended and all(each.identity.get("elastic") for each, _ in found)
+    real = [(process, error) for process, error in found if not _is_echo(error)]
+    if failed and real:  # of a restarted job, the attempt that ended it
+        final = max(process.identity.get("attempt", 0) for process, _ in real)
+        real = [each for each in real if each[0].identity.get("attempt", 0) == final]
+    deaths = [status for _, error in found for status in error.get("statuses", ())]
+    deaths.sort(key=lambda death: death[1] in (1, -signal.SIGTERM))  # these are what bystanders end with
+    if real:
+        yield _from_error(*real[0], "info" if survived else None)
+    elif deaths and deaths[0][1] not in (1, -signal.SIGTERM):
+        yield finding("job-failed", f"rank {deaths[0][0]} {_ending(deaths[0][1])}")
+    elif found and (early := _left_early(evidence, *found[0])):
+        yield early
+    elif found and not found[0][1].get("statuses"):
+        yield _from_error(*found[0], "info" if survived else None)
+    elif deaths:
+        yield finding("job-failed", f"rank {deaths[0][0]} {_ending(deaths[0][1])}, with no Python exception")
+    elif failed and evidence.status is not None:
+        yield finding("job-failed", f"the command {_ending(evidence.status)}, with no Python exception on record")

@@ -1,0 +1,93 @@
+"""Evidence in, report out. A pure function, so that it can be asked again at every moment of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from whichmode.observing.launches import Ranks, all_present, launches, size
+from whichmode.observing.records import Evidence, all_events, name_ranks
+from whichmode.observing.silent import silent_faults
+from whichmode.observing.verdicts import gpus, verdict_of
+from whichmode.probe.settings import CLOSE_WATCH_UPDATES
+from whichmode.report import Finding, Hardware, Mode, Report, Verdict
+from whichmode.rules import finding
+
+_SEVERITY_ORDER = ("error", "warning", "info")
+
+
+def _is_settled(ranks: Ranks) -> bool:
+    """Whether enough has been seen to speak before the command ends."""
+    done = (
+        len(each.events["update"]) >= CLOSE_WATCH_UPDATES or each.events["held"] or not each.alive for each in ranks
+    )
+    return all_present(ranks) and all(done) and any(each.trained for each in ranks)
+
+
+def _without_a_model(evidence: Evidence, findings: Sequence[Finding]) -> Verdict:
+    mode, reason = Mode.UNKNOWN, "no model ran; a training step would decide it"
+    if any(each.rule == "cannot-simulate" for each in findings):
+        reason = "simulation stopped before a model ran; a real GPU would decide it"
+    elif not evidence.saw_python:
+        reason = "nothing was observed"
+    elif evidence.hung or any(each.severity == "error" for each in findings):
+        mode, reason = Mode.FAILS, ""
+    hardware: Hardware | None = "simulated" if evidence.simulated else None
+    return Verdict(mode=mode, basis="observed", hardware=hardware, reasons=[reason] if reason else [])
+
+
+def _nothing_observed(evidence: Evidence) -> Finding:
+    if evidence.saw_python:
+        return finding("nothing-observed", "nothing was observed: no Python process under the probe ran a torch model")
+    return finding("nothing-observed", "nothing was observed: no Python process loaded the probe")
+
+
+def _gaps(evidence: Evidence, found: Sequence[Ranks]) -> Iterator[Finding]:
+    for ranks in found:
+        if len(ranks) < size(ranks):
+            message = f"{size(ranks) - len(ranks)} of {size(ranks)} ranks left no record that this node can read"
+            fix = "give `whichmode run` on every node the same --dir, on a shared file system"
+            yield finding("incomplete-record", message, fix=fix)
+    cut = [each for each in evidence.processes if each.damaged]
+    if evidence.status == 0 and not evidence.preflight:
+        cut += [each for ranks in found for each in ranks if each.local and not each.events["exit"] and each not in cut]
+    if cut:
+        message = f"the record of {name_ranks(cut)} is cut short: a full disk, a damaged file or a sudden exit"
+        yield finding("incomplete-record", message)
+    for text in sorted({event["text"] for event in all_events(evidence.processes, "probe-error")})[:3]:
+        yield finding("incomplete-record", f"part of the probe failed, and the job went on without it: {text}")
+
+
+def _failed_after(evidence: Evidence, found: Sequence[Ranks]) -> bool:
+    """Whether a further launch, started after all that ran a model had ended, crashed before it got that far."""
+    last_seen = max(each.last_seen for ranks in found for each in ranks)
+    later = [each for each in evidence.processes if each.started > last_seen and not each.identity.get("attempt")]
+    return bool(evidence.status and all_events(later, "error") and any(each.is_rank for each in later))
+
+
+def judge(evidence: Evidence, known: Sequence[Finding] = ()) -> Report:
+    """`known` holds what only the supervisor can tell, such as past stalls. A running job's report may be empty."""
+    found = launches(evidence.processes)
+    used = {gpu for ranks in found for gpu in gpus(ranks, "used")}
+    verdicts, findings = [], list(known)
+    if evidence.ended and (evidence.status or all_events(evidence.processes, "error")):
+        from whichmode.observing.crashes import crash_findings  # loads every log signature, so only when needed
+
+        findings += crash_findings(evidence)
+    for ranks in found:
+        if evidence.ended or evidence.hung or _is_settled(ranks):
+            cut_short = (
+                evidence.hung or bool(all_events(ranks, "error")) or not all(each.events["exit"] for each in ranks)
+            )
+            verdicts.append(verdict_of(ranks, cut_short=cut_short, simulated=evidence.simulated))
+            findings += silent_faults(ranks, verdicts[-1], used)
+    if evidence.ended:
+        if not found or _failed_after(evidence, found):
+            verdicts.append(_without_a_model(evidence, findings))
+        if (
+            not found
+            and verdicts[-1].mode is Mode.UNKNOWN
+            and not any(each.rule == "cannot-simulate" for each in findings)
+        ):
+            findings.append(_nothing_observed(evidence))
+        findings += _gaps(evidence, found)
+    return Report(verdicts, sorted(findings, key=lambda each: _SEVERITY_ORDER.index(each.severity)))

@@ -1,0 +1,87 @@
+"""Sorts processes into launches. A command may hold several, and a launch may have been restarted."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from whichmode.observing.records import Process
+
+Ranks = list[Process]
+
+
+def _meeting_point(process: Process) -> Hashable:
+    """What the ranks of one launch have in common: their process group, or else their command line."""
+    if process.world > 1:
+        # Nodes may spell the master's address differently, but not its port.
+        port = str(process.last("joining").get("address")).rpartition(":")[2]
+        return process.last("group").get("token") or (port, process.world)
+    return tuple(process.identity.get("program") or ())
+
+
+def _agent(process: Process) -> Hashable:
+    return (process.host, process.identity.get("parent")) if process.identity.get("elastic") else None
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.ranks: Ranks = []
+        self.agents: dict[Hashable, int] = {}  # with the restart count of each
+        self._taken: set[int | None] = set()
+        self._last_seen = 0.0
+
+    def admits(self, process: Process) -> bool:
+        restarts = process.identity.get("attempt", 0)
+        if self.agents.get(_agent(process), restarts) != restarts:
+            return False
+        free = process.rank not in self._taken
+        if process.world > 1:
+            return free
+        return process.started < self._last_seen or (free and (process.declared.get("world") or 1) > 1)
+
+    def add(self, process: Process) -> None:
+        self.ranks.append(process)
+        self._taken.add(process.rank)
+        self._last_seen = max(self._last_seen, process.last_seen)
+        if _agent(process) is not None:
+            self.agents[_agent(process)] = process.identity.get("attempt", 0)
+
+
+def _without_helpers(ranks: Ranks) -> Ranks:
+    """A process that only runs a model for one that trains, as an actor or a scorer does, is not a rank."""
+    if ranks[0].world > 1 or not any(each.trained for each in ranks):
+        return ranks
+    return [each for each in ranks if each.trained or (each.declared.get("world") or 1) > 1]
+
+
+def launches(processes: Sequence[Process]) -> list[Ranks]:
+    """The ranks of each launch that ran a model, in starting order; of a restarted one, its last such attempt."""
+    parents = {(each.host, each.identity.get("parent")) for each in processes if each.is_rank}
+    attempts: list[_Attempt] = []
+    latest: dict[Hashable, _Attempt] = {}
+    for process in sorted(processes, key=lambda each: each.started):
+        only_starts_others = (process.host, process.identity.get("pid")) in parents and process.world == 1
+        if not process.is_rank or (only_starts_others and not process.trained):
+            continue
+        point = _meeting_point(process)
+        if point not in latest or not latest[point].admits(process):
+            latest[point] = _Attempt()
+            attempts.append(latest[point])
+        latest[point].add(process)
+
+    kept: list[_Attempt] = []
+    for attempt in attempts:
+        earlier = next((each for each in kept if each.agents.keys() & attempt.agents.keys()), None)
+        did_less = earlier is not None and not any(each.trained for each in attempt.ranks)
+        if any(each.ran_a_model for each in attempt.ranks) and not did_less:
+            kept = [each for each in kept if each is not earlier] + [attempt]
+    return [sorted(_without_helpers(each.ranks), key=lambda rank: rank.rank or 0) for each in kept]
+
+
+def size(ranks: Ranks) -> int:
+    return max(len(ranks), *(each.world for each in ranks))
+
+
+def all_present(ranks: Ranks) -> bool:
+    """Whether to stop waiting for more. Without a process group, only the launcher knows how many are coming."""
+    declared = ranks[0].declared
+    return ranks[0].world > 1 or len(ranks) >= (declared.get("local_world") or 1)

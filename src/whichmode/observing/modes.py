@@ -1,0 +1,99 @@
+"""Decides a launch's mode from what its processes did."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from whichmode.observing.launches import Ranks, size
+from whichmode.observing.records import Event, all_events
+from whichmode.report import Mode
+
+Checksums = Sequence[Sequence[float] | None]
+# Replicas are bit-identical as a rule; this allows for mixed GPU models and for kernels that sum in any order.
+_TOLERANCE = 1e-6
+
+
+def differ(first: Checksums, second: Checksums) -> bool | None:
+    """None where nothing can be compared."""
+    if len(first) != len(second):
+        return None
+    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b and 0 < a[1] + b[1] < math.inf]
+    return any(abs(a[0] - b[0]) > _TOLERANCE * max(a[1], b[1]) for a, b in pairs) if pairs else None
+
+
+def common_updates(ranks: Ranks) -> list[list[Event]]:
+    """For each of the first updates that every rank recorded, each rank's record of it."""
+    numbered = [{event["number"]: event for event in each.events["update"]} for each in ranks]
+    return [[each[number] for each in numbered] for number in numbered[0] if all(number in each for each in numbered)]
+
+
+def ranks_sharing_a_batch(ranks: Ranks) -> int:
+    events = all_events(ranks, "model") + all_events(ranks, "framework")
+    return max([1, *(int(event["sharing"]) for event in events)])
+
+
+def gradient_group(ranks: Ranks) -> int:
+    """Over how many ranks gradients were seen to be reduced; 0 if they were not."""
+    by_hand = [event["by_hand"] for event in all_events(ranks, "update")]
+    return max([0, *by_hand, *(int(event["ranks"]) for event in all_events(ranks, "reduced"))])
+
+
+def _spans_gpus(ranks: Ranks) -> bool:
+    return any(len(event["gpus"]) > 1 for event in all_events(ranks, "model") + all_events(ranks, "update"))
+
+
+def _gradients_met(update: list[Event]) -> bool:
+    """For a reduction of copies of the gradients, or one that goes around torch.distributed.
+
+    Equal gradients alone prove nothing, since copies with one seed and the same data have them too.
+    """
+    first, others = update[0], update[1:]
+    carried = all(each["reduced"] >= each["gradient_values"] for each in update)
+    if not others:  # the other ranks are on other nodes
+        return all(each["reduced"] == each["gradient_values"] for each in update)
+    other_data = any(each["inputs"] != first["inputs"] for each in others)
+    equal = all(differ(first["gradients"], each["gradients"]) is False for each in others)
+    return equal and (carried or other_data)
+
+
+def _of_several(ranks: Ranks, cut_short: bool) -> tuple[Mode, str | None]:
+    engines = {engine for event in all_events(ranks, "model") for engine in event["engines"]}
+    updates = all_events(ranks, "update")
+    if not any(each.trained for each in ranks) and not (cut_short and all_events(ranks, "training-forward")):
+        return Mode.UNKNOWN, "the ranks ran a model but no backward pass; one training step would decide it"
+    for engine in (Mode.DEEPSPEED, Mode.FSDP):
+        if engine.value in engines:
+            return engine, None
+    if ranks_sharing_a_batch(ranks) > 1 or any(event["ranks"] > 1 for event in all_events(ranks, "pipeline")):
+        return Mode.SPLIT, None
+    inside_model = any(update["inside_model"] for update in updates)
+    reduced_over = gradient_group(ranks)
+    if reduced_over or any(map(_gradients_met, common_updates(ranks))):
+        laid_across = _spans_gpus(ranks) or (inside_model and 0 < reduced_over < size(ranks))
+        return Mode.SPLIT if laid_across else Mode.DDP, None
+    if not updates:
+        if cut_short and "ddp" in engines:
+            return Mode.DDP, "the model ran inside DDP's wrapper, but the job ended before its first update"
+        return Mode.UNKNOWN, "no optimizer update was seen; one would decide it"
+    if any(event["shared_memory"] for event in all_events(ranks, "model")):
+        return Mode.UNKNOWN, "the processes update one model in shared memory, which is none of the known modes"
+    bulk = any(2 * update["reduced"] >= update["gradient_values"] for update in updates)
+    if (bulk or inside_model) and not all_events(ranks, "ddp-made"):
+        return (
+            Mode.UNKNOWN,
+            "the ranks exchange tensors that could not be matched to gradients; a wrapper would decide it",
+        )
+    if any(each.damaged or each.events["probe-error"] for each in ranks):
+        return Mode.UNKNOWN, "no gradient exchange was recorded, but the record is incomplete"
+    return Mode.COPIES, None
+
+
+def decide(ranks: Ranks, cut_short: bool) -> tuple[Mode, str | None]:
+    """The mode, and a reason where it is not plain. `cut_short` says that the launch crashed or hung."""
+    if size(ranks) > 1:
+        return _of_several(ranks, cut_short)
+    reason = None if ranks[0].events["update"] else "a model ran, but no optimizer update was seen"
+    if ranks[0].events["data-parallel"]:
+        return Mode.DP, reason
+    return Mode.SPLIT if _spans_gpus(ranks) else Mode.SINGLE, reason

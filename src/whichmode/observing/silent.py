@@ -1,0 +1,153 @@
+"""The faults that raise no error."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from whichmode.launch import Launch, count
+from whichmode.observing import modes
+from whichmode.observing.launches import Ranks, size
+from whichmode.observing.records import Event, Process, all_events, location, name_ranks
+from whichmode.observing.verdicts import gpus
+from whichmode.report import Finding, Mode, Verdict
+from whichmode.rules import finding
+
+
+def _ddp_command(process: Process, gpu_count: int, wrapped: bool = False) -> str:
+    program, kind = process.identity.get("program"), process.last("framework").get("kind", "torch")
+    if not program:
+        return f"in a notebook, train in a function and call notebook_launcher(function, num_processes={gpu_count})"
+    launch = Launch.of_words(program, kind)
+    if kind == "lightning" or (kind == "torch" and not wrapped):
+        return launch.for_ddp(gpu_count)
+    chosen = process.last("machine").get("visible_variable")
+    prefix = f"CUDA_VISIBLE_DEVICES={shlex.quote(chosen)} " if chosen else ""
+    return prefix + (launch.with_torchrun(gpu_count) if kind == "torch" else launch.for_ddp(gpu_count))
+
+
+def _training_line(ranks: Ranks) -> Event:
+    return location(ranks[0].last("backward").get("place"))
+
+
+def _data_parallel(process: Process, verdict: Verdict) -> Finding:
+    made, used = process.last("data-parallel-made"), verdict.gpus_used or 0
+    fix = _ddp_command(process, used)
+    if made.get("by_library"):
+        message = f"Trainer saw {used} GPUs and one process, so it chose DataParallel, not DDP"
+        return finding("silent-dataparallel", message, fix=fix, **location(made["place"]))
+    message = f"the script asks for DataParallel over {used} GPUs; DDP is what PyTorch recommends"
+    return finding("explicit-dataparallel", message, fix=fix, **location(made.get("place")))
+
+
+def _idle_gpus(ranks: Ranks, used_by_all: set[tuple[str, str]]) -> Iterator[Finding]:
+    visible = gpus(ranks, "visible")
+    idle = visible - used_by_all
+    if not idle or not any(each.events["update"] for each in ranks):
+        return
+    message = f"{len(idle)} of {count(len(visible), 'visible GPU')} {'is' if len(idle) == 1 else 'are'} idle"
+    fix = None
+    if not gpus(ranks, "used"):
+        message += ": the model is on the CPU"
+        fix = "move the model and its batches to a GPU, or hide the GPUs with CUDA_VISIBLE_DEVICES="
+    elif ranks[0].events["data-parallel"]:
+        fix = "give DataParallel every GPU and a batch with a sample for each, or choose GPUs with CUDA_VISIBLE_DEVICES"
+    elif len({each.host for each in ranks}) == 1:
+        fix = _ddp_command(ranks[0], len(visible), wrapped=ranks[0].world > 1 or bool(ranks[0].events["ddp-made"]))
+    yield finding("idle-gpus", message, fix=fix)
+
+
+def _copies(ranks: Ranks, verdict: Verdict) -> Finding:
+    message = f"{verdict.processes} processes each train a copy of their own, and no gradients pass between them"
+    kind, fix = ranks[0].last("framework").get("kind"), None
+    if all_events(ranks, "ddp-made"):
+        if not any("ddp" in event["engines"] for event in all_events(ranks, "model")):
+            message = f"the forward pass bypasses the DDP wrapper, so {message}"
+            return finding("ddp-wrapper-bypassed", message, **_training_line(ranks))
+        fix = "run the last backward pass before each update outside `no_sync()`, on the wrapper's own output"
+    elif kind in ("trainer", "accelerate") and not gpus(ranks, "visible"):
+        program = Launch.of_words(ranks[0].identity.get("program") or ["train.py"])
+        fix = f"ACCELERATE_USE_CPU=true {program.with_torchrun(len(ranks))}"
+    elif kind == "accelerate" and ranks[0].world > 1:
+        fix = "pass the model through `accelerator.prepare`, and call the model that it returns"
+    else:
+        fix = _ddp_command(ranks[0], len(ranks))
+    return finding("unsynchronised-copies", message, fix=fix, **_training_line(ranks))
+
+
+def _drift(ranks: Ranks) -> Iterator[Finding]:
+    checks: defaultdict[tuple[int, int], list[tuple[Process, Event]]] = defaultdict(list)
+    for process in ranks:
+        for event in process.events["weights"]:
+            checks[event["update"], event["which"]].append((process, event))
+    for (update, _), [(reference, expected), *others] in sorted(checks.items(), key=lambda item: item[0]):
+        apart = [process for process, event in others if modes.differ(expected["sums"], event["sums"])]
+        if apart and all(process is not reference for process, _ in others):
+            message = (
+                f"gradients are averaged, yet the weights have drifted apart: after update {update}, "
+                f"those of {name_ranks(apart)} differ from those of {reference.name}"
+            )
+            yield finding("weights-drift", message, **_training_line(ranks))
+            return
+
+
+def _same_batches(ranks: Ranks, mode: Mode) -> Iterator[Finding]:
+    updates = modes.common_updates(ranks)
+    if not updates or modes.ranks_sharing_a_batch(ranks) > 1:
+        return
+    by_data: defaultdict[tuple[int | None, ...], Ranks] = defaultdict(list)
+    for index, process in enumerate(ranks):
+        by_data[tuple(each for update in updates for each in update[index]["inputs"])].append(process)
+    data, alike = max(by_data.items(), key=lambda item: len(item[1]))
+    # Under an engine, some ranks may share their data on purpose, in a layout that the probe does not know.
+    enough = 2 if mode is Mode.DDP else max(2, len(ranks))
+    if len(alike) >= enough and data and None not in data:
+        message = (
+            f"{name_ranks(alike)} trained on the same batches in the first {count(len(updates), 'update')}, "
+            "so the data is not sharded and they repeat each other's work"
+        )
+        yield finding("same-batches", message, **_training_line(ranks))
+
+
+def _sharded_twice(ranks: Ranks) -> Iterator[Finding]:
+    passes = [each.events["pass"][0] for each in ranks if each.events["pass"]]
+    if not passes:
+        return
+    sharders, subsets = list(passes[0]["sharders"]), [each["subset"] for each in passes if each["subset"]]
+    own_shares = len(subsets) > 1 and len({tuple(each["first"]) for each in subsets}) == len(subsets)
+    if own_shares and all(abs(each["size"] * size(ranks) - each["of"]) < size(ranks) for each in subsets):
+        sharders.append("a Subset for each rank")
+    if len(sharders) > 1:
+        message = (
+            f"the data is sharded twice, by {sharders[-1]} and again by {sharders[0]}, "
+            f"so each epoch trains on only 1/{size(ranks)} of it"
+        )
+        yield finding("data-sharded-twice", message, **_training_line(ranks))
+
+
+def _repeated_shuffle(ranks: Ranks) -> Iterator[Finding]:
+    def repeats(process: Process) -> bool:
+        orders = [(each["shuffle"], each["first_indices"]) for each in process.events["pass"]]
+        return any(first == second and None not in first for first, second in pairwise(orders))
+
+    if all(map(repeats, ranks)):
+        message = "a new epoch began in the same shuffled order as the last: DistributedSampler got no set_epoch call"
+        yield finding("missing-set-epoch", message, **_training_line(ranks))
+
+
+def silent_faults(ranks: Ranks, verdict: Verdict, used_by_all: set[tuple[str, str]]) -> Iterator[Finding]:
+    mode = verdict.mode
+    if mode is Mode.DP:
+        yield _data_parallel(ranks[0], verdict)
+    if mode is Mode.COPIES:
+        yield _copies(ranks, verdict)
+    elif mode is not Mode.UNKNOWN and (len(ranks) == size(ranks) or len(ranks) == ranks[0].declared.get("local_world")):
+        yield from _idle_gpus(ranks, used_by_all)
+    if mode is Mode.DDP and modes.gradient_group(ranks) in (0, size(ranks)):
+        yield from _drift(ranks)
+    if mode in (Mode.DDP, Mode.FSDP, Mode.DEEPSPEED):
+        yield from _same_batches(ranks, mode)
+        yield from _sharded_twice(ranks)
+        yield from _repeated_shuffle(ranks)

@@ -1,0 +1,175 @@
+"""Says where each rank of a stalled job is, and calls it a fault only where that is provable."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from whichmode.observing.records import Event, Process, location, name_ranks
+from whichmode.probe import stacks
+from whichmode.report import Finding
+from whichmode.rules import finding
+
+_MOST_PLACES = 8
+# How much longer than the rest a rank may take to be seen as stalled too.
+_SETTLING_SECONDS = 1.9
+_LOADER = "waiting for its data loader"
+_ACTIVITIES = (
+    ("distributed_c10d.py:init_process_group", "in init_process_group"),
+    ("/utils/data/dataloader.py:_try_get_data", _LOADER),
+    ("/utils/data/_utils/fetch.py:", "loading data"),
+    ("/torch/_dynamo/convert_frame.py:", "compiling"),
+    ("/huggingface_hub/", "downloading"),
+    ("/torch/serialization.py:", "reading or writing a checkpoint"),
+    ("/torch/autograd/__init__.py:backward", "in a backward pass"),
+)
+
+
+@dataclass(frozen=True)
+class Stall:
+    finding: Finding
+    seconds: float
+    processes: Sequence[Process]
+    places: frozenset[str]  # the same stall again has the same places
+
+
+def _state(process: Process) -> Event:
+    return process.stall or {}
+
+
+def _where(state: Event) -> str:
+    place = location(state.get("place") or next(reversed(state.get("stack", ())), None))
+    return f"{place['path']}:{place['line']}" if place else "an unknown line"
+
+
+def _activity(state: Event) -> str:
+    stack, pending = state["stack"], state.get("pending")
+    known = next((words for part, words in _ACTIVITIES if stacks.passes_through(stack, part)), None)
+    called = next((name for file, _, name in stack if file.endswith("distributed_c10d.py")), None)
+    if stacks.in_rendezvous(stack):
+        return f"waiting {known or 'in the rendezvous'}"
+    if called or pending:
+        return f"waiting in {called or pending[0]['name']}" + (f", {known}" if known else "")  # type: ignore[index]
+    return "in a call that holds the GIL" if state.get("holds_gil") else known or "in no collective"
+
+
+def _describe(process: Process) -> str:
+    if not process.alive:
+        return "has exited" if process.events["exit"] else "has died"
+    if process.stall is None:
+        return "is held by the preflight" if process.events["held"] else "is still working"
+    place = f"at {_where(process.stall)}, " if process.stall.get("place") or process.is_rank else ""
+    return f"is {place}{_activity(process.stall)}"
+
+
+def _places(subjects: Sequence[Process], workers: Sequence[Process]) -> list[str]:
+    alike: defaultdict[str, list[Process]] = defaultdict(list)
+    for process in subjects:
+        alike[_describe(process)].append(process)
+    lines = []
+    for description, processes in sorted(alike.items(), key=lambda item: (len(item[1]), item[1][0].rank or 0)):
+        launcher = not processes[0].is_rank and not _state(processes[0]).get("place")
+        who = f"the launcher on {processes[0].host}" if launcher else name_ranks(processes)
+        lines.append(f"{who}: {description.removeprefix('is ')}")
+    lines += sorted({f"data-loader worker {_state(each)['worker']}: at {_where(_state(each))}" for each in workers})
+    return lines[:_MOST_PLACES] + ([f"and {len(lines) - _MOST_PLACES} more"] if len(lines) > _MOST_PLACES else [])
+
+
+def _has_left(process: Process) -> bool:
+    leaving = stacks.passes_through(_state(process).get("stack", ()), ":destroy_process_group")
+    return leaving or bool(process.events["exit"] and not process.events["error"])
+
+
+def _disagreement(ranks: Sequence[Process]) -> tuple[Process, Process, str] | None:
+    """Two ranks that cannot both get what they wait for. Every rank numbers a group's collectives alike."""
+    first_seen: dict[tuple[str, int], tuple[Process, Any, str]] = {}
+    gone = next(filter(_has_left, ranks), None)
+    for process in ranks:
+        for entry in _state(process).get("pending", ()):
+            sizes = entry["sizes"] if entry["name"] in ("all_reduce", "broadcast") else None
+            mine = (process, (entry["name"], sizes), entry["name"])
+            other, call, name = first_seen.setdefault((entry["group"], entry["number"]), mine)
+            if call != mine[1]:
+                theirs = name if name != entry["name"] else "one of another size"
+                return process, other, f"{process.name} waits in {entry['name']} where {other.name} waits in {theirs}"
+            if gone is not None and gone is not process and entry["everyone"]:
+                return process, gone, f"{process.name} waits in {entry['name']}, but {gone.name} has finished"
+    return None
+
+
+def ran_out_of_batches(behind: Event, ahead: Event) -> bool:
+    """Whether one rank's training loop ended while the other's goes on, from their counts."""
+    short, long = behind.get("loader"), ahead.get("loader")
+    if short and long:
+        return bool(short["exhausted"] and long["fetched"] > short["fetched"])
+    conditional = behind.get("conditional") or ahead.get("conditional")
+    return bool(0 < behind.get("backwards", 0) < ahead.get("backwards", 0) and not conditional)
+
+
+def _cause(first: Process, second: Process, conflict: str) -> tuple[str, str, Event]:
+    states = [(each, each.stall or each.last("exit")) for each in (first, second)]
+    for (behind, its), (ahead, other) in (states, states[::-1]):
+        if ran_out_of_batches(its, other):
+            cause = (
+                f"{behind.name} ran out of batches after {its['backwards']} backward passes, and {ahead.name} has more"
+            )
+            return "uneven-batches", f"{conflict}. The batches are uneven: {cause}", other
+    culprit = next((state for _, state in states if state.get("conditional")), states[0][1])
+    return "collective-on-some-ranks", f"{conflict}. Only some ranks reach this collective", culprit
+
+
+def _unfilled(meeting: Sequence[Process], waited: str) -> str:
+    asked = meeting[0].last("joining")
+    expected = asked.get("world_size") or meeting[0].declared.get("world")
+    arrived = f"{len(meeting)} of {expected} ranks seen here wait at {asked['address']}" if asked and expected else None
+    return f"{waited}: the rendezvous has not filled; {arrived or 'not every node has arrived'}"
+
+
+def _likely_cause(stalled: Sequence[Process], ranks: Sequence[Process], workers: Sequence[Process]) -> str:
+    waiting = [each for each in stalled if _state(each).get("pending")]
+    if workers or any(_activity(_state(each)) == _LOADER for each in stalled):
+        return "a data-loader worker is slow or stuck; num_workers=0 shows it in the main process"
+    if waiting and len(waiting) == len(ranks) == ranks[0].world:
+        return "every rank waits in a collective, so suspect the network; NCCL_DEBUG=INFO shows what it tries"
+    if waiting:
+        return "some ranks wait for one that is busy; if that work is not meant to be long, look at its line"
+    return "a long compile, download, evaluation or checkpoint looks like this too; otherwise look at that line"
+
+
+def find_stall(processes: Sequence[Process]) -> Stall | None:
+    living = [each for each in processes if each.alive]
+    workers = [each for each in living if "worker" in _state(each)]
+    ranks = sorted((each for each in living if each.is_rank), key=lambda each: each.rank or 0)
+    # Launchers and parents matter only until there are ranks, or while those wait for more.
+    bystanders = [each for each in living if each.stall and not each.is_rank and each not in workers]
+    subjects = ranks + (
+        bystanders if all(stacks.in_rendezvous(_state(each).get("stack", ())) for each in ranks) else []
+    )
+    stalled = [each for each in subjects if each.stall]
+    if not stalled:
+        return None
+    seconds = max(_state(each)["seconds"] for each in stalled)
+    everyone = all(each.stall or each.events["held"] for each in subjects)
+    if not everyone and all(_state(each).get("overdue", _SETTLING_SECONDS) < _SETTLING_SECONDS for each in stalled):
+        return None
+
+    taken = {each.rank for each in ranks}
+    peers = {each.rank: each for each in sorted(processes, key=lambda each: each.started) if each.world > 1}
+    departed = [each for rank, each in peers.items() if rank not in taken and ranks and each.world == ranks[0].world]
+    places = _places(subjects + departed, workers)
+    waited = f"no progress for {seconds:.0f} seconds"
+    meeting = [each for each in stalled if stacks.in_rendezvous(_state(each)["stack"])]
+    if conflict := _disagreement([each for each in ranks if each.world > 1] + departed):
+        rule, cause, state = _cause(*conflict)
+        found = finding(rule, f"{waited}: {cause}", evidence=places, **location(state.get("place")))
+    elif meeting and everyone:
+        place = location(_state(meeting[0]).get("place"))
+        found = finding("rendezvous-unfilled", _unfilled(meeting, waited), evidence=places, **place)
+    else:
+        state = _state(min(workers + stalled, key=lambda each: bool(_state(each).get("pending"))))
+        fix = _likely_cause(stalled, ranks, workers)
+        place = location(state.get("place"))
+        found = finding("no-progress", f"{waited}, at {_where(state)}", fix=fix, evidence=places, **place)
+    return Stall(found, seconds, stalled, frozenset([found.rule, *(_where(_state(each)) for each in stalled)]))

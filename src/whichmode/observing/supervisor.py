@@ -1,0 +1,165 @@
+"""Runs a command under the probe and judges it as it goes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from whichmode.observing.command import Command
+from whichmode.observing.folder import RunFolder
+from whichmode.observing.judge import judge
+from whichmode.observing.launches import all_present, launches, size
+from whichmode.observing.records import Evidence, Process
+from whichmode.observing.stall_history import StallHistory
+from whichmode.observing.stalls import find_stall
+from whichmode.probe.settings import SAW_PYTHON, STOP, SUPERVISOR_ALIVE, Settings
+from whichmode.report import Report
+from whichmode.rules import finding
+
+DEFAULT_STALL = 300.0  # half of NCCL's own time-out
+_CHECKPOINT_GRACE, _CRASH_GRACE = 30.0, 5.0
+_STRAGGLER_WAIT = 60.0
+_OTHER_NODES_WAIT = 3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    words: Sequence[str]
+    env: Mapping[str, str] | None = None
+    cwd: Path | None = None
+    output: IO[bytes] | None = None  # by default the command keeps our own streams
+    simulate_gpus: int | None = None
+    steps: int | None = None
+    stall: float = DEFAULT_STALL
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    report: Report
+    status: int | None  # negative for a signal; None where whichmode ended the command
+    signals: Sequence[int] = ()
+    preflight_complete: bool = False
+
+
+def probe_environment(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:
+    hide_gpus = {"CUDA_VISIBLE_DEVICES": ""} if settings.simulate_gpus == 0 else {}
+    return {**settings.variables(env), **hide_gpus}
+
+
+class Supervisor:
+    """`on_progress` gets the report so far a few times a second, and ends the command by returning True."""
+
+    def __init__(self, job: Job, on_progress: Callable[[Report, StallHistory], bool | None]) -> None:
+        self._job, self._on_progress = job, on_progress
+        self._stalls = StallHistory()
+        self._held_since: float | None = None
+        self._preflight_complete = False
+        self._trouble: str | None = None
+
+    def run(self) -> Result:
+        job = self._job
+        self._folder = RunFolder(job.folder)
+        settings = Settings(str(self._folder.path), job.simulate_gpus, job.steps, job.stall, job.folder is not None)
+        env = os.environ if job.env is None else job.env
+        try:
+            with Command(job.words, {**env, **probe_environment(settings, env)}, job.cwd, job.output) as self._command:
+                status = self._follow()
+                if status is None or job.output is not None:
+                    self._command.kill()
+                    self._folder.touch(STOP)
+                elif status or self._command.signals:
+                    self._command.end_leftovers(_CHECKPOINT_GRACE if self._command.signals else _CRASH_GRACE)
+                return Result(self._final_report(status), status, self._command.signals, self._preflight_complete)
+        finally:
+            self._folder.close()
+
+    def _follow(self) -> int | None:
+        started = time.monotonic()
+        # Quick at first, when the verdict is due; then gentle on a shared file system.
+        while (status := self._command.wait(0.25 if time.monotonic() - started < 120 else 1.0)) is None:
+            try:
+                if self._should_end():
+                    return None
+            except Exception as error:  # a bug of ours must not take the job down
+                self._trouble = repr(error)
+        return status
+
+    def _should_end(self) -> bool:
+        processes = self._folder.processes()
+        if self._job.steps and self._preflight_is_over(processes):
+            return True
+        self._stalls.update(find_stall(processes), ending=bool(self._command.signals) and self._is_dying(processes))
+        return bool(self._on_progress(self._judge(self._evidence(processes)), self._stalls))
+
+    def _is_dying(self, processes: Sequence[Process]) -> bool:
+        return any(each.is_rank and not each.alive for each in processes) or not any(each.alive for each in processes)
+
+    def _evidence(self, processes: Sequence[Process]) -> Evidence:
+        return Evidence(
+            processes,
+            simulated=bool(self._job.simulate_gpus),
+            saw_python=self._folder.has(SAW_PYTHON),
+            interrupted=bool(self._command.signals),
+            hung=self._stalls.current is not None,
+            preflight=self._held_since is not None,
+        )
+
+    def _judge(self, evidence: Evidence) -> Report:
+        problems = [self._folder.problem, self._trouble and f"some events could not be judged: {self._trouble}"]
+        return judge(
+            evidence, [*self._stalls.findings, *(finding("incomplete-record", each) for each in problems if each)]
+        )
+
+    def _preflight_is_over(self, processes: Sequence[Process]) -> bool:
+        self._folder.touch(SUPERVISOR_ALIVE)
+        held = [each.last("held")["time"] for each in processes if each.events["held"]]
+        if not held:
+            return False
+        self._held_since = self._held_since or time.monotonic()
+        waited = time.monotonic() - self._held_since
+        running = [ranks for ranks in launches(processes) if any(each.alive and each.trained for each in ranks)]
+        if all(all_present(ranks) and all(each.events["held"] for each in ranks) for ranks in running):
+            remote = any(len(ranks) < size(ranks) or not all(each.local for each in ranks) for ranks in running)
+            ungrouped = any(ranks[0].world == 1 for ranks in running)
+            # Ranks on other nodes must be held too before they lose their peers, or they would crash into `finally`.
+            if (remote and waited < _OTHER_NODES_WAIT) or (
+                ungrouped and waited < _STRAGGLER_WAIT and self._busy(processes)
+            ):
+                return False
+            self._preflight_complete = True
+            return True
+        stuck = all(each.events["held"] or each.stall or not each.alive for ranks in running for each in ranks)
+        return stuck and waited > _STRAGGLER_WAIT
+
+    def _busy(self, processes: Sequence[Process]) -> bool:
+        """Whether some process that is no rank yet is working, as a slow sibling is while it imports torch."""
+        ranks = {each.identity.get("pid") for each in processes if each.is_rank and each.events["held"]}
+        with suppress(psutil.Error):
+            others = [each for each in self._command.descendants() if not {each.pid, each.ppid()} & ranks]
+            before = sum(sum(each.cpu_times()[:2]) for each in others)
+            time.sleep(0.2 if others else 0)
+            return sum(sum(each.cpu_times()[:2]) for each in others) - before > 0.025
+        return True
+
+    def _final_report(self, status: int | None) -> Report:
+        processes = self._folder.processes(ended=True)
+        deadline = time.monotonic() + _OTHER_NODES_WAIT
+        while status is not None and any(each.alive for each in processes) and time.monotonic() < deadline:
+            time.sleep(0.1)
+            processes = self._folder.processes(ended=True)
+        if status == 0 and not self._command.signals:
+            self._stalls.update(None, ending=False)
+        evidence = replace(self._evidence(processes), ended=True, status=status)
+        try:
+            return self._judge(evidence)
+        except Exception as error:
+            self._trouble = repr(error)
+            return self._judge(replace(evidence, processes=[], saw_python=False))

@@ -1,0 +1,130 @@
+"""What crosses between processes during one update. The probe only listens: it issues no collective."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .tensors import class_names, storage_address, tensors_in
+
+# ProcessGroup's methods, which every function of torch.distributed ends in, and which argument is sent.
+REDUCTIONS = {
+    "allreduce": 0,
+    "allreduce_coalesced": 0,
+    "reduce": 0,
+    "reduce_scatter": 1,
+    "_reduce_scatter_base": 1,
+    "reduce_scatter_single": 1,
+    "reduce_scatter_tensor_coalesced": 1,
+}
+POINT_TO_POINT = {"send": 0, "recv": 0}
+COLLECTIVES = {
+    **REDUCTIONS,
+    **POINT_TO_POINT,
+    "allgather": 1,
+    "_allgather_base": 1,
+    "all_gather_single": 1,
+    "gather": 1,
+    "alltoall": 1,
+    "alltoall_base": 1,
+    "broadcast": 0,
+    "barrier": 0,
+}
+
+
+def collectives_issued(group: Any) -> int | None:
+    """The backends' own count, which includes DDP's reductions in C++."""
+    try:
+        backends = [group._get_backend(device) for device in group._device_types]
+        return sum(each._get_sequence_number_for_group() for each in {id(each): each for each in backends}.values())
+    except (AttributeError, RuntimeError):
+        return None
+
+
+class Wrappers:
+    """The living DistributedDataParallel objects."""
+
+    def __init__(self) -> None:
+        self._references: dict[int, weakref.ref[Any]] = {}
+
+    def add(self, wrapper: Any) -> None:
+        self._references = {id(each): weakref.ref(each) for each in (*self, wrapper)}
+
+    def add_inside(self, model: Any) -> None:
+        for module in model.modules():
+            if hasattr(module, "process_group") and "DistributedDataParallel" in class_names(module):
+                self.add(module)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (each for each in (reference() for reference in self._references.values()) if each is not None)
+
+    def may_differ(self) -> bool:
+        """Under `join()` or local SGD, healthy ranks hold different weights at the same step."""
+        return any(
+            getattr(getattr(wrapper, "_join_config", None), "enable", False)
+            or any("localSGD" in hook.__name__ for hook, _ in getattr(wrapper, "_comm_hooks", ()))
+            for wrapper in self
+        )
+
+    def unreplicated(self) -> set[int]:
+        """The ids of parameters that the script told DDP to leave alone."""
+        return {
+            id(parameter)
+            for wrapper in self
+            for name, parameter in wrapper.module.named_parameters()
+            if name in getattr(wrapper, "parameters_to_ignore", ())
+        }
+
+
+class Exchange:
+    def __init__(self, wrappers: Wrappers, parameters: Callable[[], list[Any]]) -> None:
+        self._wrappers, self._parameters = wrappers, parameters
+        self._calls = 0
+        self._before_backward: list[tuple[weakref.ref[Any], int | None, int]] = []
+        self.by_wrapper = 0  # the size of the group over which DDP reduced gradients
+        self.by_hand = 0  # the same, for a collective that was handed a `.grad`
+        self.reduced = 0  # floating-point values sent to other reductions
+        self.inside_model = False  # activations crossed, as in hand-written tensor or pipeline parallelism
+
+    def collective(self, name: str, args: tuple[Any, ...], in_model: bool) -> None:
+        self._calls += 1
+        group, position = args[0], 1 + COLLECTIVES[name]
+        sent = [each for each in tensors_in(args[position : position + 1]) if each.is_floating_point()]
+        values = sum(each.numel() for each in sent)
+        if not values or group.size() < 2 or name == "broadcast":
+            return
+        if not self.by_hand and self._holds_gradient(sent):
+            self.by_hand = group.size()
+        if values > 1 and name in REDUCTIONS:
+            self.reduced += values
+        if values > 1 and (in_model or name in POINT_TO_POINT):
+            self.inside_model = True
+
+    def _holds_gradient(self, sent: list[Any]) -> bool:
+        addresses = {storage_address(each) for each in sent} - {None}
+        gradients = (parameter.grad for parameter in self._parameters() if parameter.is_leaf)
+        return any(storage_address(each) in addresses for each in gradients if each is not None)
+
+    def backward_starts(self) -> None:
+        self._before_backward = [
+            (weakref.ref(wrapper), collectives_issued(wrapper.process_group), self._calls) for wrapper in self._wrappers
+        ]
+
+    def backward_ended(self) -> None:
+        for reference, issued, calls in self._before_backward:
+            wrapper = reference()
+            if wrapper is None:
+                continue
+            now = collectives_issued(wrapper.process_group)
+            if issued is None or now is None:  # a backend that keeps no count
+                reduced = getattr(wrapper, "_lazy_init_ran", False) and wrapper.require_backward_grad_sync
+            else:
+                # Python's calls are somebody else's, such as SyncBatchNorm's, unless DDP has a Python hook.
+                others = 0 if getattr(wrapper, "_comm_hooks", None) else self._calls - calls
+                reduced = now - issued > others
+            if reduced:
+                self.by_wrapper = max(self.by_wrapper, wrapper.process_group.size())
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("by_wrapper", "by_hand", "reduced", "inside_model")}

@@ -1,0 +1,185 @@
+"""Where the probe attaches to torch and to the libraries around it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+import weakref
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from . import stacks
+from .exchange import COLLECTIVES
+from .settings import GROUP
+
+if TYPE_CHECKING:
+    from .process import Probe
+
+
+def attach_closely(probe: Probe, torch: Any) -> None:
+    """The hooks whose cost grows with the model. They come off after the first few updates."""
+    guard, is_compiling = probe.guard, probe.guard.is_compiling
+
+    def module_call(original: Any) -> Any:
+        # Not a global forward hook: that sees no keyword arguments, and makes compiled modules warn.
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(self, *args, **kwargs)
+            training = probe.training
+            if training.in_forward or training.in_backward or not guard(training.forward, self, args, kwargs):
+                return original(self, *args, **kwargs)
+            training.in_forward = True
+            try:
+                return original(self, *args, **kwargs)
+            finally:
+                training.in_forward = False
+
+        return call
+
+    def collective(name: str, args: tuple[Any, ...], _: object) -> None:
+        training = probe.training
+        if training.closely:
+            training.exchange.collective(name, args, training.in_forward or training.in_backward)
+
+    probe.close_patches.replace(torch.nn.Module, "__call__", module_call)
+    if torch.distributed.is_available():
+        for name in COLLECTIVES:
+            probe.close_patches.watch(torch.distributed.ProcessGroup, name, before=partial(collective, name))
+
+
+def attach(probe: Probe, torch: Any) -> None:
+    attach_closely(probe, torch)
+    _attach_updates(probe, torch)
+    _attach_loaders(probe, torch)
+    _attach_wrappers(probe, torch)
+    if torch.distributed.is_available():
+        _attach_groups(probe, torch)
+
+
+def _attach_updates(probe: Probe, torch: Any) -> None:
+    guard, is_compiling = probe.guard, probe.guard.is_compiling
+
+    def autograd_backward(original: Any) -> Any:
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or probe.training.in_backward:  # reentrant checkpointing nests backward passes
+                return original(*args, **kwargs)
+            training = probe.training
+            guard(training.backward_starts)
+            training.in_backward = True
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                training.in_backward = False
+            guard(training.backward_ended)
+            return result
+
+        return backward
+
+    def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not is_compiling():
+            guard(probe.training.stepped, optimizer)
+
+    guard.never_compile(after_step.__code__)
+    probe.patches.replace(torch.autograd, "backward", autograd_backward)
+    probe.patches.on_undo(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step).remove)
+
+
+def _attach_loaders(probe: Probe, torch: Any) -> None:
+    guard, patches = probe.guard, probe.patches
+    iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+
+    def started(args: tuple[Any, ...], _: object) -> None:
+        probe.training.loaders.started(args[0], args[1])
+
+    def fetched(source: Any, batch: Any) -> None:
+        training = probe.training
+        training.loaders.fetched(source, batch, training.closely)
+
+    def loader_next(original: Any) -> Any:
+        def next_batch(self: Any) -> Any:
+            try:
+                batch = original(self)
+            except StopIteration:
+                guard(probe.training.loaders.ended, self)
+                raise
+            if not guard.is_compiling():
+                guard(fetched, self, batch)
+            return batch
+
+        return next_batch
+
+    def worker_fetches(*_: object) -> None:
+        worker = torch.utils.data.get_worker_info()
+        if worker is not None:
+            probe.worker_fetches(worker.id)
+
+    patches.watch(iterator, "__init__", after=started)
+    patches.watch(iterator, "_reset", before=started)  # persistent workers keep their iterator
+    patches.watch(
+        iterator, "_next_index", after=lambda args, drawn: probe.training.loaders.drew_indices(args[0], drawn)
+    )
+    patches.replace(iterator, "__next__", loader_next)
+    for fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
+        patches.watch(getattr(torch.utils.data._utils.fetch, fetcher), "fetch", before=worker_fetches)
+
+
+def _attach_wrappers(probe: Probe, torch: Any) -> None:
+    def made_data_parallel(args: tuple[Any, ...], _: object) -> None:
+        callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+        caller = next(name for name in callers if "whichmode." not in name and not name.startswith("torch."))
+        place = stacks.user_place(stacks.current())
+        probe.training.emit_once("data-parallel-made", by_library=caller.startswith("transformers."), place=place)
+
+    def replicas_run(args: tuple[Any, ...], _: object) -> None:
+        wrapper, replicas = args[0], len(args[1])
+        if probe.training.closely and replicas > 1:
+            probe.training.emit_once("data-parallel", replicas=replicas)
+            probe.training.note_machine(set(wrapper.device_ids[:replicas]))
+
+    def made_ddp(args: tuple[Any, ...], _: object) -> None:
+        probe.training.wrappers.add(args[0])
+        probe.training.emit_once("ddp-made", place=stacks.user_place(stacks.current()))
+
+    probe.patches.watch(torch.nn.DataParallel, "__init__", after=made_data_parallel)
+    probe.patches.watch(torch.nn.DataParallel, "parallel_apply", before=replicas_run)
+    probe.patches.watch(torch.nn.parallel.DistributedDataParallel, "__init__", after=made_ddp)
+
+
+def _attach_groups(probe: Probe, torch: Any) -> None:
+    c10d = torch.distributed.distributed_c10d
+
+    def joining(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = {**dict(zip(("backend", "init_method", "timeout", "world_size", "rank"), args)), **kwargs}
+        method = given.get("init_method") or "env://"
+        address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}" if method == "env://" else method
+        numbers = {key: given[key] for key in ("rank", "world_size") if given.get(key, -1) != -1}
+        probe.recorder.emit("joining", address=address.partition("?")[0], **numbers)
+
+    def joined(*_: object) -> None:
+        token = None
+        if probe.settings.shared:
+            # The first rank to ask names the group, so that two jobs in one folder are never taken for one.
+            token = c10d._get_default_store().compare_set("whichmode", "", os.urandom(8).hex()).decode()
+            probe.recorder.mark(GROUP + token)
+        probe.recorder.emit("group", rank=c10d.get_rank(), world=c10d.get_world_size(), token=token)
+
+    for namespace in (torch.distributed, c10d, sys.modules.get("torch.distributed.device_mesh")):
+        probe.patches.watch(namespace, "init_process_group", before=joining, after=joined)
+    if c10d.is_initialized():
+        probe.recorder.emit("group", rank=c10d.get_rank(), world=c10d.get_world_size(), token=None)
+
+
+def attach_pipelines(probe: Probe, module: Any) -> None:
+    def made(args: tuple[Any, ...], _: object) -> None:
+        probe.training.emit_once("pipeline", ranks=args[0].group_size)
+
+    probe.patches.watch(module._PipelineStageBase, "__init__", after=made)
+
+
+def attach_trainer(probe: Probe, module: Any) -> None:
+    def starts(args: tuple[Any, ...], _: object) -> None:
+        probe.training.training_arguments = weakref.ref(args[0].args)
+
+    for name in ("train", "evaluate", "predict"):
+        probe.patches.watch(module.Trainer, name, before=starts)

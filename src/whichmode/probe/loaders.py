@@ -1,0 +1,114 @@
+"""Follows data loaders: which one feeds training, how it is sharded, and in what order it starts each pass."""
+
+from __future__ import annotations
+
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from .recorder import Recorder
+from .tensors import class_names, tensors_in
+
+_PASS = "_whichmode_pass"
+_MOST_PASSES_RECORDED = 4
+_INNER = ("batch_sampler", "sampler", "_sampler", "dataset")
+# Classes that give each rank a share, with the attribute that holds the number of shares.
+_SHARDERS = {
+    "DistributedSampler": "num_replicas",
+    "BatchSamplerShard": "num_processes",
+    "IterableDatasetShard": "num_processes",
+}
+
+
+def _chain(start: Any, seen: set[int]) -> Iterator[Any]:
+    if start is None or id(start) in seen or len(seen) > 16:
+        return
+    seen.add(id(start))
+    yield start
+    for name in _INNER:
+        yield from _chain(getattr(start, "__dict__", {}).get(name), seen)
+
+
+def _describe(loader: Any) -> dict[str, Any]:
+    sharders, shuffle, subset = [], None, None
+    for link in _chain(loader, set()):
+        names = class_names(link)
+        if any(getattr(link, width, 1) > 1 for name, width in _SHARDERS.items() if name in names):
+            sharders.append(type(link).__name__)
+        if "DistributedSampler" in names and getattr(link, "shuffle", False):
+            shuffle = [getattr(link, name, None) for name in ("seed", "epoch", "num_samples")]
+        if "Subset" in names and subset is None and hasattr(link.dataset, "__len__"):
+            subset = {"size": len(link), "of": len(link.dataset), "first": [int(each) for each in link.indices[:8]]}
+    return {"sharders": sharders, "shuffle": shuffle, "subset": subset}
+
+
+class Pass:
+    """One trip through a loader. It holds sizes and hashes, never a batch."""
+
+    def __init__(self, loader: Any) -> None:
+        self.description = _describe(loader)
+        self.batched = loader.batch_sampler is not None
+        # An iterable dataset's last batch may be shorter than the indices drawn for it.
+        self.indexed = "IterableDataset" not in class_names(loader.dataset)
+        self.first_indices: int | None = None
+        self.sizes: deque[int] = deque(maxlen=256)
+        self.sample_shapes: set[tuple[int, ...]] = set()
+        self.packed_shapes: set[tuple[int, ...]] = set()  # whose first dimension does not count samples
+        self.fetched = 0
+        self.fed = 0  # backward passes that directly followed a fetch
+        self.exhausted = False
+
+
+class Loaders:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._recorded = 0
+        self._unfed: Pass | None = None
+        self.latest: Pass | None = None
+        self.feeding: Pass | None = None
+        self.fetches = 0
+
+    def started(self, iterator: Any, loader: Any) -> None:
+        setattr(iterator, _PASS, Pass(loader))
+
+    def drew_indices(self, iterator: Any, indices: Any) -> None:
+        current = getattr(iterator, _PASS, None)
+        if current is not None and current.batched and isinstance(indices, (list, tuple)):
+            current.sizes.append(len(indices))
+            if current.first_indices is None:
+                current.first_indices = zlib.crc32(repr(indices).encode())
+
+    def fetched(self, iterator: Any, batch: Any, closely: bool) -> None:
+        self.fetches += 1
+        self.latest = self._unfed = current = getattr(iterator, _PASS, None)
+        if current is None:
+            return
+        current.fetched += 1
+        if closely:
+            tensors = tensors_in(batch)
+            if len(current.sample_shapes) < 256:
+                shapes = [tuple(tensor.shape) for tensor in tensors if not tensor.is_nested and tensor.dim()]
+                current.sample_shapes.update(shape[1:] for shape in shapes)
+                if current.indexed:
+                    current.packed_shapes.update(shape for shape in shapes if shape[0] not in current.sizes)
+
+    def ended(self, iterator: Any) -> None:
+        if hasattr(iterator, _PASS):
+            getattr(iterator, _PASS).exhausted = True
+
+    def backward(self) -> None:
+        current, self._unfed = self._unfed, None
+        if current is None:
+            return
+        current.fed += 1
+        # One backward pass may follow the last batch of a validation loader; two do not.
+        if current.fed == 2 or self.feeding is None:
+            self.feeding = current
+        if current.fed == 2 and self._recorded < _MOST_PASSES_RECORDED:
+            self._recorded += 1
+            self._recorder.emit("pass", **current.description, first_indices=current.first_indices)
+
+    def position(self) -> dict[str, Any] | None:
+        feeding = self.feeding
+        return None if feeding is None else {"fetched": feeding.fetched, "exhausted": feeding.exhausted}

@@ -1,0 +1,68 @@
+"""What kind of model is being called: its engine, how it is laid out, and the framework that drives it."""
+
+from __future__ import annotations
+
+import math
+import sys
+import traceback
+from typing import Any
+
+from .devices import gpus_of
+from .tensors import class_names
+
+_ENGINES = {
+    "DeepSpeedEngine": "deepspeed",
+    "FullyShardedDataParallel": "fsdp",
+    "FSDPModule": "fsdp",
+    "DistributedDataParallel": "ddp",
+}
+_MESH_DIMENSIONS_SHARING_A_BATCH = {"tp", "cp", "sp", "tensor_parallel", "tensor", "model"}
+_FRAMEWORK_MODULES = {"transformers.trainer": "trainer", "lightning.": "lightning", "pytorch_lightning.": "lightning"}
+
+
+def describe(model: Any) -> dict[str, Any]:
+    modules, parameters = list(model.modules()), list(model.parameters())
+    names = set().union(*map(class_names, {type(module): module for module in modules}.values()))
+    engines = {engine for name, engine in _ENGINES.items() if name in names}
+    if "ReplicateModule" in names:  # data parallelism built on FSDP2's classes, with nothing sharded
+        engines.discard("fsdp")
+    return {
+        "engines": sorted(engines),
+        "gpus": sorted(gpus_of(parameters)),
+        "sharing": _ranks_sharing_a_batch(modules, parameters, "FSDPModule" in names),
+        "shared_memory": any(
+            type(each).__name__ == "Parameter" and each.is_cpu and each.is_shared() for each in parameters[:1]
+        ),
+        "sequence_first": any(getattr(module, "batch_first", True) is False for module in modules),
+    }
+
+
+def _ranks_sharing_a_batch(modules: list[Any], parameters: list[Any], under_fsdp: bool) -> int:
+    """The tensor-parallel width."""
+    widths = [1, *(vars(module).get("_tp_size") or 1 for module in modules)]
+    meshes = [parameter.device_mesh for parameter in parameters if type(parameter).__name__ == "DTensor"]
+    for mesh in {id(mesh): mesh for mesh in meshes}.values():
+        sizes = dict(zip(mesh.mesh_dim_names or (), mesh.shape))
+        named = [size for name, size in sizes.items() if name in _MESH_DIMENSIONS_SHARING_A_BATCH]
+        widths.append(math.prod(named) if under_fsdp or named else mesh.size())
+    return int(max(widths))
+
+
+def _accelerate_state() -> dict[str, Any]:
+    module = sys.modules.get("accelerate.state")
+    states = [
+        getattr(getattr(module, name, None), "_shared_state", {}) for name in ("AcceleratorState", "PartialState")
+    ]
+    return next((state for state in states if state.get("distributed_type")), {})
+
+
+def framework(training_arguments: Any) -> dict[str, Any]:
+    """The kind of script, by who is calling, and that framework's own word for its mode."""
+    callers = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None)]
+    kinds = (kind for prefix, kind in _FRAMEWORK_MODULES.items() if any(name.startswith(prefix) for name in callers))
+    state = _accelerate_state()
+    kind = next(kinds, "accelerate" if state else "torch")
+    word = getattr(training_arguments, "parallel_mode", None) or state.get("distributed_type")
+    reported = f"{type(word).__name__}.{word.name}" if word is not None and kind != "lightning" else None
+    batch_sharing = getattr(state.get("parallelism_config"), "non_data_parallel_size", 1)
+    return {"kind": kind, "reported": reported, "sharing": batch_sharing}

@@ -1,0 +1,206 @@
+"""The probe's life in one process: start, fork, failure and exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from . import devices, failures, flight, hooks, preflight, stacks
+from .importhook import ImportWatcher
+from .patches import Guard, Patches
+from .recorder import Recorder, without_secrets
+from .settings import CLOSE_WATCH_UPDATES, SAW_PYTHON, Settings
+from .training import Training
+from .watchdog import Watchdog
+
+_WAITS_FOR_CHILDREN = ("subprocess.py:", "/multiprocessing/spawn.py:join", "/multiprocessing/process.py:join")
+
+
+class Probe:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.guard = Guard(self._own_error)
+        self.patches, self.close_patches = Patches(self.guard), Patches(self.guard)
+        self.imports = ImportWatcher()
+        self._torch: Any = None
+        self._running = False
+        self._forking: Watchdog | None = None
+        self._new_process()
+
+    def _new_process(self) -> None:
+        self.recorder = Recorder(self.settings.folder, on_first_event=self._takes_part)
+        self.training = Training(self.recorder, self._updated)
+        self._watchdog: Watchdog | None = None
+        self._worker: int | None = None
+        self._worker_fetches = 0
+        self._held = self._failed = self._timer_is_taken = False
+
+    def start(self) -> None:
+        self._running = True
+        self.recorder.mark(SAW_PYTHON)
+        if self.settings.simulate_gpus:
+            # Unguarded: a script must not run on other hardware than was asked for because simulation broke.
+            self.imports.after_import("torch", self._simulate)
+        attachments: dict[str, Callable[[Any], None]] = {
+            "torch": self._attach_torch,
+            "torch.distributed.pipelining.stage": partial(hooks.attach_pipelines, self),
+            "transformers.trainer": partial(hooks.attach_trainer, self),
+            "multiprocessing.process": self._attach_multiprocessing,
+            "argparse": lambda module: self.patches.watch(module.ArgumentParser, "error", before=self._usage_error),
+        }
+        for name, attach in attachments.items():
+            self.imports.after_import(name, partial(self.guard, attach))
+        self.patches.watch(sys, "excepthook", before=lambda args, _: self.failed(args[1]))
+        atexit.register(self._at_exit)
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
+
+    def stop(self) -> None:
+        self.guard(self._finish)
+        self._running = self.training.closely = False
+        self.imports.close()
+        self.close_patches.undo()
+        self.patches.undo()
+        atexit.unregister(self._at_exit)
+
+    def _simulate(self, torch: Any) -> None:
+        from .. import simulate
+
+        if devices.simulation() is None and self.settings.simulate_gpus:
+            simulate.install(torch, self.settings.simulate_gpus)
+            setattr(torch, devices.SIMULATION, (self.settings.simulate_gpus, simulate.placement))
+
+    def _attach_torch(self, torch: Any) -> None:
+        self._torch = torch
+        self.guard.learn_torch(torch)
+        hooks.attach(self, torch)
+        self.patches.watch(sys.modules["faulthandler"], "dump_traceback_later", before=self._script_takes_timer)
+        self._watch()
+        if not _is_multiprocessing_child():
+            self._takes_part()
+
+    def _attach_multiprocessing(self, module: Any) -> None:
+        def process_run(original: Any) -> Any:
+            # A child of multiprocessing calls neither `excepthook` nor, if forked, `atexit`.
+            def run(process: Any) -> None:
+                try:
+                    original(process)
+                except BaseException as error:
+                    self.guard(self.failed, error)
+                    raise
+                finally:
+                    self.guard(self._finish)
+
+            return run
+
+        self.patches.replace(module.BaseProcess, "run", process_run)
+
+    def _watch(self) -> None:
+        if self._watchdog is None and self.settings.stall and self._torch is not None:
+            describe = partial(self.guard, self._describe_stall)
+            self._watchdog = Watchdog(self.recorder, self.settings.stall, self._progress, describe)
+            self._watchdog.start()
+
+    def _takes_part(self) -> None:
+        self._watch()
+        if self._watchdog is not None and self._worker is None and not self._timer_is_taken:
+            self._watchdog.cover_the_gil()
+
+    def _script_takes_timer(self, *_: object) -> None:
+        self._timer_is_taken = True
+        if self._watchdog is not None:
+            self._watchdog.give_up_timer()
+
+    def worker_fetches(self, worker: int) -> None:
+        self._worker_fetches += 1
+        if self._worker is None:
+            self._worker, self.training.is_loader_worker = worker, True
+            self._watch()
+
+    def _progress(self) -> object:
+        training = self.training
+        counts = (training.forwards, training.backwards, training.updates, training.loaders.fetches)
+        # A launcher waits all day; only the time that it spends in a rendezvous counts.
+        meeting = not self.recorder.events and stacks.in_rendezvous(stacks.of_main_thread())
+        return counts, self.recorder.events, self._worker_fetches, len(sys.modules), meeting
+
+    def _describe_stall(self, stack: list[stacks.Frame]) -> dict[str, Any] | None:
+        """None for a process whose job is to wait: a launcher, an idle worker, or a rank held by a preflight."""
+        if self._worker is not None:
+            return {"worker": self._worker} if stacks.passes_through(stack, "/_utils/fetch.py:") else None
+        idle = stacks.user_place(stack) is None or stacks.passes_through(stack, *_WAITS_FOR_CHILDREN)
+        if self._held or (idle and not self.recorder.events and not stacks.in_rendezvous(stack)):
+            return None
+        pending = flight.pending_collectives()
+        return {
+            "pending": pending,
+            "conditional": bool(pending) and stacks.under_condition(stack),
+            **self.training.counts(),
+        }
+
+    def _updated(self, updates: int) -> None:
+        steps, training = self.settings.steps, self.training
+        if training.closely and updates >= CLOSE_WATCH_UPDATES and not (steps and training.updates_by_hand):
+            training.closely = False
+            # Compiled code guards on `Module.__call__`, and would be compiled again if that changed.
+            if not getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("stats"):
+                self.close_patches.undo()
+        if updates == steps and self.recorder.emit("held", updates=updates):
+            self._held = True
+            preflight.hold(self.settings.folder)
+            self._held = False
+
+    def failed(self, error: BaseException) -> None:
+        description = None if self._failed or self._worker is not None else failures.describe(error)
+        if description is not None:
+            self._failed = True
+            self.recorder.emit("error", **description, **self.training.counts())
+
+    def _usage_error(self, args: tuple[Any, ...], _: object) -> None:
+        self.recorder.emit("error", **failures.describe_usage_error(args[1]))
+
+    def _own_error(self, error: Exception) -> None:
+        with suppress(Exception):
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            self.training.emit_once("probe-error", text=without_secrets(f"{error!r} in {last.name}")[:300])
+
+    def _at_exit(self) -> None:
+        # Set for an uncaught exception even where the script has replaced `excepthook`.
+        error = getattr(sys, "last_value", None)
+        if error is not None and not hasattr(sys, "ps1"):
+            self.guard(self.failed, error)
+        self.guard(self._finish)
+
+    def _finish(self) -> None:
+        if self.recorder.events:
+            self.recorder.emit("exit", **self.training.counts())
+        if self._watchdog is not None:
+            self._watchdog.stop()
+
+    def _before_fork(self) -> None:
+        self._forking = self._watchdog
+        if self._forking is not None:
+            self._forking.before_fork()
+
+    def _in_parent(self) -> None:
+        if self._forking is not None:
+            self._forking.after_fork_in_parent()
+
+    def _in_child(self) -> None:
+        if self._running:
+            self._new_process()
+            if self._torch is not None and not self.close_patches:
+                self.guard(hooks.attach_closely, self, self._torch)
+
+
+def _is_multiprocessing_child() -> bool:
+    """Loader workers come and go by the thousand, so such a child gets files only once it does something."""
+    module = sys.modules.get("multiprocessing.process")
+    if module is None:
+        return False
+    return module.parent_process() is not None or getattr(module.current_process(), "_inheriting", False)

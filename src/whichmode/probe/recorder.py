@@ -1,0 +1,108 @@
+"""One process's files in the run folder. A write that fails is dropped, and the job goes on."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..redact import redact, secrets_in
+from .settings import EVENT_FORMAT, EVENTS_SUFFIX
+
+_MOST_EVENTS = 2000
+# Each launcher's names for the rank, the number of ranks, and the number on this node.
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+
+
+def host_name() -> str:
+    return os.uname().nodename
+
+
+def _number(variable: str) -> int | None:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else None
+
+
+def declared_ranks() -> dict[str, int | None]:
+    """What the launcher says. It labels a process, and never decides a mode."""
+    names = next((names for names in _RANK_VARIABLES if names[0] in os.environ), ("", "", ""))
+    return dict(zip(("rank", "world", "local_world"), map(_number, names)))
+
+
+def without_secrets(text: str) -> str:
+    return redact(text, secrets_in(os.environ, getattr(sys, "argv", ())))
+
+
+def _program() -> list[str] | None:
+    """The script and its arguments as one would type them after `python`, or None in a notebook."""
+    if "ipykernel" in sys.modules and "ipykernel" in sys.argv[0]:
+        return None
+    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
+    start = ["-m", module.removesuffix(".__main__")] if module else sys.argv[:1]
+    words = [word for word in sys.argv[1:] if not word.startswith(("--local-rank=", "--local_rank="))]
+    return [without_secrets(word) for word in start + words]
+
+
+class Recorder:
+    """The event file appears with the first event, so that loader workers and helpers leave nothing behind."""
+
+    def __init__(self, folder: str, on_first_event: Callable[[], None]) -> None:
+        self.folder, self._on_first_event = folder, on_first_event
+        self.started = time.time()
+        self.stem = os.path.join(folder, f"{host_name()}-{os.getpid()}-{int(self.started * 1000):x}")
+        self.events = 0
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "job": os.path.basename(self.folder),
+            "host": host_name(),
+            "attempt": _number("TORCHELASTIC_RESTART_COUNT") or 0,
+            "pid": os.getpid(),
+            "parent": os.getppid(),
+            "started": self.started,
+            "program": _program(),
+            "elastic": "TORCHELASTIC_RUN_ID" in os.environ,
+            "declared": declared_ranks(),
+        }
+
+    def emit(self, event: str, **values: Any) -> bool:
+        if self.events >= _MOST_EVENTS:
+            return False
+        lines = [] if self.events else [_line("process", self.identity())]
+        self.events += 1
+        if self.events == 1:
+            self._on_first_event()
+        try:
+            # Opened for each event: scripts close descriptors, and a network file system publishes on close.
+            with open(self.stem + EVENTS_SUFFIX, "a", encoding="utf-8") as stream:
+                stream.write("".join([*lines, _line(event, values)]))
+        except OSError:
+            return False
+        return True
+
+    def replace(self, suffix: str, event: str, **values: Any) -> None:
+        with suppress(OSError):
+            with open(self.stem + ".part", "w", encoding="utf-8") as stream:
+                stream.write(_line(event, {**self.identity(), **values}))
+            os.replace(self.stem + ".part", self.stem + suffix)
+
+    def remove(self, suffix: str) -> None:
+        with suppress(OSError):
+            os.remove(self.stem + suffix)
+
+    def mark(self, name: str) -> None:
+        with suppress(OSError):
+            open(os.path.join(self.folder, name), "a").close()
+
+
+def _line(event: str, values: dict[str, Any]) -> str:
+    return json.dumps({"format": EVENT_FORMAT, "event": event, "time": time.time(), **values}, default=str) + "\n"

@@ -1,0 +1,43 @@
+"""What the supervisor tells the probe, and the names of the files through which they talk."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+VARIABLE = "WHICHMODE_PROBE"
+EVENT_FORMAT = 1
+
+# One of each per process, at most. Only the first grows, and only with the logarithm of the step count.
+EVENTS_SUFFIX = ".jsonl"
+STALL_SUFFIX = ".stall"  # exists while the process makes no progress
+STACK_SUFFIX = ".stack"  # faulthandler's dump; not empty while something holds the GIL
+
+# Empty marker files, one of each per run.
+SAW_PYTHON = "saw-python"
+SUPERVISOR_ALIVE = "alive"
+STOP = "stop"
+GROUP = "group-"  # followed by the token of a process group that some rank here joined
+
+# The probe watches every forward pass and collective for this many updates; after that it only counts.
+CLOSE_WATCH_UPDATES = 3
+
+
+class Settings(NamedTuple):
+    folder: str
+    simulate_gpus: int | None = None
+    steps: int | None = None
+    stall: float | None = None
+    shared: bool = False  # other supervisors may write beside `folder`
+
+    @classmethod
+    def from_environment(cls, env: Mapping[str, str]) -> Settings | None:
+        return cls(**json.loads(env[VARIABLE])) if env.get(VARIABLE) else None
+
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What to add to `env` so that every Python started in it is observed."""
+        boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+        paths = [boot, env["PYTHONPATH"]] if env.get("PYTHONPATH") else [boot]
+        return {VARIABLE: json.dumps(self._asdict()), "PYTHONPATH": os.pathsep.join(paths)}

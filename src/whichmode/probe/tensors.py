@@ -1,0 +1,82 @@
+"""Small summaries of tensors. Those that read values wait for the device, so they run on sparse checks only."""
+
+from __future__ import annotations
+
+import math
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+_MOST_TENSORS = 16
+_MOST_PARAMETERS = 64
+_VALUES_PER_PARAMETER = 64
+_VALUES_PER_INPUT = 1024
+# Uneven weights, so that differences which sum to zero, as softmax gradients do, still show.
+_WEIGHTS = [1 + math.sin(index) / 2 for index in range(_VALUES_PER_PARAMETER)]
+
+
+def class_names(value: Any) -> set[str]:
+    """Lets the probe recognise a library's classes without importing the library."""
+    return {each.__name__ for each in type(value).__mro__}
+
+
+def _walk(value: Any, depth: int) -> Iterator[Any]:
+    if isinstance(value, sys.modules["torch"].Tensor):
+        yield value
+    elif depth and isinstance(value, (Mapping, list, tuple)):
+        for item in islice(value.values() if isinstance(value, Mapping) else value, 64):
+            yield from _walk(item, depth - 1)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return list(islice(_walk(value, 4), _MOST_TENSORS))
+
+
+def is_readable(tensor: Any) -> bool:
+    """Plain, dense and really there: not sharded, sparse, quantised, traced or being captured into a CUDA graph."""
+    torch = sys.modules["torch"]
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_complex())
+        and tensor.numel() > 0
+        and not torch._C._is_tracing()
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and tensor.untyped_storage().nbytes() > 0
+        and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _sample(tensor: Any, most: int) -> list[float]:
+    """Evenly spaced values, read through a view so that the tensor is never copied."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    if span > tensor.numel():  # a slice with gaps, whose storage holds other values too
+        tensor = tensor.detach().contiguous()
+        span = tensor.numel()
+    step = (span // most) | 1
+    values: list[float] = tensor.detach().as_strided((min(most, -(-span // step)),), (step,)).tolist()
+    return values
+
+
+def fingerprint(tensors: Iterable[Any]) -> int | None:
+    """Equal for equal batches. The sum covers what the sample skips, such as all but the padding."""
+    readable = [tensor.detach() for tensor in tensors if is_readable(tensor)]
+    parts = [(tuple(each.shape), _sample(each, _VALUES_PER_INPUT), each.sum().item()) for each in readable]
+    return zlib.crc32(repr(parts).encode()) if parts else None
+
+
+def checksums(tensors: list[Any]) -> list[list[float] | None]:
+    """A weighted sum and a magnitude for each of some evenly spaced tensors."""
+    chosen = tensors[:: -(-len(tensors) // _MOST_PARAMETERS) or 1]
+    samples = [_sample(each, _VALUES_PER_PARAMETER) if is_readable(each) else None for each in chosen]
+    return [
+        None if values is None else [sum(a * b for a, b in zip(values, _WEIGHTS)), sum(map(abs, values))]
+        for values in samples
+    ]
+
+
+def storage_address(tensor: Any) -> int | None:
+    return int(tensor.untyped_storage().data_ptr()) if is_readable(tensor) else None

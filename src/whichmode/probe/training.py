@@ -1,0 +1,213 @@
+"""Follows forward passes, backward passes and optimizer updates in one process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from . import devices, models, stacks
+from .exchange import Exchange, Wrappers
+from .loaders import Loaders
+from .recorder import Recorder, declared_ranks
+from .samples import MicroBatches, batch_size
+from .settings import CLOSE_WATCH_UPDATES
+from .tensors import checksums, fingerprint, tensors_in
+
+_MOST_MODELS = 256
+_MOST_FINGERPRINTS = 8
+_MOST_OPTIMIZERS_CHECKED = 4
+
+
+class Training:
+    def __init__(self, recorder: Recorder, on_update: Callable[[int], None]) -> None:
+        self._recorder, self._on_update = recorder, on_update
+        self.loaders = Loaders(recorder)
+        self.wrappers = Wrappers()
+        self.training_arguments: Callable[[], Any] = lambda: None
+        self.closely = True
+        self.is_loader_worker = False
+        self.in_forward = False
+        self.in_backward = False
+        self.forwards = self.backwards = self.updates = 0
+        self._models: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
+        self._recorded: dict[str, list[Any]] = {}
+        self._round: dict[int, int] = {}  # optimizers that stepped in this update, with the backward count then
+        self._gpus: set[int] = set()
+        self._witness: Callable[[], Any] = lambda: None  # a parameter that had a gradient after the last backward
+        self._witness_value: Any = None
+        self._open_window()
+
+    def _open_window(self) -> None:
+        self.exchange = Exchange(self.wrappers, self._parameters)
+        self._batches = MicroBatches(self.loaders.fetches)
+        self._inputs: list[int | None] = []
+        self._witness = lambda: None
+
+    def _parameters(self) -> list[Any]:
+        living = [reference() for reference, _ in self._models.values()]
+        return list({id(each): each for model in living if model is not None for each in model.parameters()}.values())
+
+    def emit_once(self, event: str, **values: Any) -> None:
+        recorded = self._recorded.setdefault(event, [])
+        if values not in recorded and len(recorded) < 16:
+            recorded.append(values)
+            self._recorder.emit(event, **values)
+
+    def has_peers(self) -> bool:
+        """Values are read from the device only where there is another rank to compare them with."""
+        distributed = sys.modules["torch"].distributed
+        if distributed.is_available() and distributed.is_initialized():
+            return bool(distributed.get_world_size() > 1)
+        return (declared_ranks()["world"] or 1) > 1
+
+    def forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Note an outermost module call. A loss or a transform has no parameters, and is no model."""
+        if self.is_loader_worker or next(model.parameters(), None) is None:
+            return False
+        self.forwards += 1
+        if not self.closely:
+            return True
+        description = self._describe(model)
+        if not sys.modules["torch"].is_grad_enabled():
+            return True
+        self.emit_once("training-forward")
+        self._notice_update_by_hand()
+        inputs = tensors_in((args, kwargs))
+        if self._batches.opens(self.loaders.fetches):
+            size, confirmed = batch_size(inputs, self.loaders.latest, description["sequence_first"])
+            self._batches.add(size, confirmed, self.loaders.fetches, model.training)
+        if len(self._inputs) < _MOST_FINGERPRINTS and self.closely and self.has_peers():
+            self._inputs.append(fingerprint(inputs))
+        return True
+
+    def _describe(self, model: Any) -> dict[str, Any]:
+        reference, description = self._models.get(id(model), (lambda: None, {}))
+        if reference() is not model:
+            description = models.describe(model)
+            if len(self._models) >= _MOST_MODELS:
+                del self._models[next(iter(self._models))]
+            self._models[id(model)] = (weakref.ref(model), description)
+            self.wrappers.add_inside(model)
+            self.emit_once("model", **description)
+            self.note_machine(set(description["gpus"]))
+            if self.forwards == 1:
+                self._note_framework()
+        return description
+
+    def _note_framework(self) -> None:
+        self.emit_once("framework", **models.framework(self.training_arguments()))
+
+    def note_machine(self, gpus: set[int], others: set[str] | None = None) -> None:
+        self._gpus |= gpus
+        visible = devices.visible_gpus()
+        self.emit_once(
+            "machine",
+            visible=visible,
+            used=[visible[index] for index in sorted(self._gpus) if index < len(visible)],
+            others=sorted(others or ()),
+            simulated=devices.simulation() is not None,
+            visible_variable=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        )
+
+    def backward_starts(self) -> None:
+        self.backwards += 1
+        if not self.closely:
+            self.loaders.backward()
+            return
+        if self.backwards == 1:
+            self._note_framework()
+            self._recorder.emit("backward", place=stacks.user_place(stacks.current()))
+        witness = self._witness()
+        if witness is not None and witness.grad is None:  # a skipped fp16 step, a warm-up or a line search
+            self._batches.gradients_dropped()
+        if not self.forwards and self._batches.opens(self.loaders.fetches):  # the forward pass was compiled away
+            self._batches.add(*batch_size([], self.loaders.latest, False), self.loaders.fetches, True)
+        self._batches.backward()
+        self.loaders.backward()
+        self.exchange.backward_starts()
+
+    def backward_ended(self) -> None:
+        if not self.closely:
+            return
+        self.exchange.backward_ended()
+        if self.exchange.by_wrapper:
+            self.emit_once("reduced", ranks=self.exchange.by_wrapper)
+        if any({"deepspeed", "fsdp"} & set(each["engines"]) for _, each in self._models.values()):
+            return  # these engines move gradients out of `.grad` as they go
+        witness = next((each for each in self._parameters() if each.is_leaf and each.grad is not None), None)
+        if witness is not None:
+            self._witness = weakref.ref(witness)
+            self._witness_value = None if self._round else checksums([witness])
+
+    def _notice_update_by_hand(self) -> None:
+        """Without a torch optimizer, or with a compiled one, the sign of an update is that a weight has changed."""
+        witness = self._witness()
+        if witness is not None and not self._round and repr(checksums([witness])) != repr(self._witness_value):
+            self.updates += 1
+            self._record_update([each for each in self._parameters() if each.requires_grad])
+            self._on_update(self.updates)
+
+    @property
+    def updates_by_hand(self) -> bool:
+        return not self._round
+
+    def stepped(self, optimizer: Any) -> None:
+        """Optimizers that take turns make one update together; one whose parameters have no gradients makes none."""
+        if self._round.get(id(optimizer)) == self.backwards:
+            return
+        if not any(each.grad is not None for group in optimizer.param_groups for each in group["params"]):
+            return
+        first = id(optimizer) in self._round or not self._round or len(self._round) > 4096
+        if first:
+            self.updates += 1
+            self._round = {}
+        self._round[id(optimizer)] = self.backwards
+        if self.updates & (self.updates - 1) == 0 or self.closely:
+            self._check(optimizer, first)
+        if first:
+            self._on_update(self.updates)
+
+    def _check(self, optimizer: Any, first: bool) -> None:
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        if self.closely and first:
+            self._record_update(parameters)
+        elif self.closely:
+            self._open_window()
+        sparse = self.updates & (self.updates - 1) == 0 or self.updates <= CLOSE_WATCH_UPDATES
+        if sparse and len(self._round) <= _MOST_OPTIMIZERS_CHECKED and self.has_peers():
+            self._record_weights(parameters)
+
+    def _record_weights(self, parameters: list[Any]) -> None:
+        if self.wrappers.may_differ():
+            return
+        skipped = self.wrappers.unreplicated()
+        replicated = [each for each in parameters if id(each) not in skipped]
+        # A sharded optimizer holds other parameters on each rank, and those must not be compared.
+        positions = {id(each): position for position, each in enumerate(self._parameters())}
+        which = zlib.crc32(repr([(positions.get(id(each)), each.numel()) for each in replicated]).encode())
+        self._recorder.emit("weights", update=self.updates, which=which, sums=checksums(replicated))
+
+    def _record_update(self, parameters: list[Any]) -> None:
+        if self.updates <= CLOSE_WATCH_UPDATES:
+            gradients = [each.grad for each in parameters if each.is_leaf and each.grad is not None]
+            gpus = devices.gpus_of(parameters)
+            self.note_machine(gpus, devices.other_accelerators(parameters))
+            self._recorder.emit(
+                "update",
+                number=self.updates,
+                sizes=self._batches.sizes(self.loaders.fetches, self.loaders.latest),
+                confirmed=self._batches.confirmed,
+                inputs=self._inputs,
+                gpus=sorted(gpus),
+                gradient_values=sum(each.numel() for each in gradients or parameters),
+                gradients=checksums(gradients) if self.has_peers() else [],
+                **self.exchange.summary(),
+            )
+        self._open_window()
+
+    def counts(self) -> dict[str, Any]:
+        return {"backwards": self.backwards, "updates": self.updates, "loader": self.loaders.position()}

@@ -1,0 +1,102 @@
+"""A thread that writes down where its process is once that stops making progress, and takes it back when it moves."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import stacks
+from .recorder import Recorder
+from .settings import STACK_SUFFIX, STALL_SUFFIX
+
+_TICK = 0.25
+# The script's own use of the timer goes through a patched attribute; ours must not.
+_arm, _disarm = faulthandler.dump_traceback_later, faulthandler.cancel_dump_traceback_later
+
+
+class Watchdog:
+    def __init__(
+        self,
+        recorder: Recorder,
+        patience: float,
+        progress: Callable[[], object],
+        describe: Callable[[list[stacks.Frame]], dict[str, Any] | None],
+    ) -> None:
+        self._recorder, self._patience = recorder, patience
+        self._progress, self._describe = progress, describe
+        self._lock = threading.RLock()
+        self._stopped = False
+        self._dump: int | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="whichmode", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.give_up_timer()
+        self._recorder.remove(STALL_SUFFIX)
+
+    def cover_the_gil(self) -> None:
+        """A call that holds the GIL starves this thread, so a C timer that it keeps resetting dumps the stacks."""
+        with self._lock, suppress(OSError):
+            if self._dump is None and not self._stopped:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+                self._dump = os.open(self._recorder.stem + STACK_SUFFIX, flags, 0o666)
+                self._reset_timer()
+
+    def give_up_timer(self) -> None:
+        with self._lock:
+            if self._dump is not None:
+                _disarm()
+                os.close(self._dump)
+                self._dump = None
+                self._recorder.remove(STACK_SUFFIX)
+
+    def before_fork(self) -> None:
+        """A child that inherits a running timer waits for its thread at exit, for ever."""
+        self._lock.acquire()
+        if self._dump is not None:
+            _disarm()
+
+    def after_fork_in_parent(self) -> None:
+        with suppress(Exception):
+            self._reset_timer()
+        self._lock.release()
+
+    def _reset_timer(self) -> None:
+        with self._lock:
+            if self._dump is not None:
+                _arm(self._patience + 4 * _TICK, file=self._dump)
+
+    def _watch(self) -> None:
+        with suppress(Exception):  # the job goes on unwatched, and prints nothing of ours
+            seen, since, written = None, time.monotonic(), None
+            while not self._stopped:
+                asleep = time.monotonic()
+                time.sleep(_TICK)
+                self._reset_timer()
+                if time.monotonic() - asleep > self._patience and self._dump is not None:
+                    os.ftruncate(self._dump, 0)
+                now = self._progress()
+                if now != seen:
+                    if written is not None:
+                        self._recorder.remove(STALL_SUFFIX)
+                    seen, since, written = now, time.monotonic(), None
+                elif time.monotonic() - since >= self._patience and time.monotonic() - (written or 0) >= 2:
+                    written = time.monotonic()
+                    self._write(written - since)
+
+    def _write(self, seconds: float) -> None:
+        stack = stacks.of_main_thread()
+        details = self._describe(stack)
+        with self._lock:
+            if details is None:
+                self._recorder.remove(STALL_SUFFIX)
+            elif not self._stopped:
+                place, timing = stacks.user_place(stack), {"seconds": seconds, "overdue": seconds - self._patience}
+                self._recorder.replace(STALL_SUFFIX, "stall", stack=stack, place=place, **timing, **details)

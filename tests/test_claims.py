@@ -1,0 +1,13 @@
+"""Every claim in the guide, run as its own test. Those that need a cluster run in tests/cluster."""
+
+import pytest
+from support import guide_claims, require_passed
+
+from whichmode.claims.verify import verify
+
+pytestmark = pytest.mark.launch
+
+
+@pytest.mark.parametrize("claim", guide_claims(on_cluster=False))
+def test_claim(claim):
+    require_passed(verify(claim))
