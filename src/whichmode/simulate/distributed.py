@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import socket
 import sys
@@ -15,9 +16,10 @@ from .placements import Placements
 _CPU_TENSOR = "No backend type associated with device type cpu"
 _POINT_TO_POINT = ("send_object_list", "recv_object_list")
 _COLLECTIVES = (
-    "_allgather_base _reduce_scatter_base all_gather_single all_to_all_single allgather allreduce allreduce_coalesced "
-    "alltoall alltoall_base broadcast gather reduce reduce_scatter reduce_scatter_single scatter"
+    "all_to_all_single allgather allreduce allreduce_coalesced alltoall alltoall_base broadcast gather reduce "
+    "reduce_scatter scatter"
 )
+_FLAT_COLLECTIVES = "_allgather_base _reduce_scatter_base all_gather_single reduce_scatter_single"
 
 
 @dataclass
@@ -123,10 +125,22 @@ def _groups(torch: Any, places: Placements, nccl: Nccl) -> None:
         return "nccl" if communicator.backend == "undefined" else communicator.backend
 
 
+def _as_memory(torch: Any, value: Any, flat: bool) -> Any:
+    """NCCL sees only memory. gloo uses tensor operations, which mind autograd, inference mode and shapes."""
+    if isinstance(value, list):
+        return [_as_memory(torch, item, flat) for item in value]
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided or value.is_meta:
+        return value
+    with torch.inference_mode(False):
+        alias = torch.empty(0, dtype=value.dtype, device="cpu")
+        alias.set_(value.untyped_storage(), value.storage_offset(), value.shape, value.stride())
+        return alias.view(-1) if flat and alias.is_contiguous() else alias
+
+
 def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
     dist = torch.distributed
 
-    def collective(original: Function, group: Any, *args: Any, **kwargs: Any) -> Any:
+    def collective(flat: bool, original: Function, group: Any, *args: Any, **kwargs: Any) -> Any:
         communicator = nccl.find(group)
         if communicator and not communicator.connected:
             tensor: Any = args
@@ -137,10 +151,12 @@ def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
                 raise RuntimeError(_CPU_TENSOR)  # this process has put nothing on any GPU
             if gpu is not None or communicator.gpu_only:
                 nccl.connect(group, places.last_used if gpu is None else gpu)
+        if communicator:
+            args = tuple(_as_memory(torch, argument, flat) for argument in args)
         return original(group, *args, **kwargs)
 
-    for name in _COLLECTIVES.split():
-        wrap(dist.ProcessGroup, name)(collective)
+    for name in (*_COLLECTIVES.split(), *_FLAT_COLLECTIVES.split()):
+        wrap(dist.ProcessGroup, name)(functools.partial(collective, name in _FLAT_COLLECTIVES.split()))
 
     @wrap(dist.ProcessGroup, "barrier")
     def _barrier(original: Function, group: Any, *args: Any, **kwargs: Any) -> Any:
