@@ -34,8 +34,8 @@ class _Binding:
 
 
 class Flow(Syntax):
-    def __init__(self, tree: ast.Module) -> None:
-        super().__init__(tree)
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
         self._functions: dict[tuple[bool, str], list[Function]] = defaultdict(list)
         self._callers: dict[ast.AST, list[ast.Call]] = defaultdict(list)
         self._returns: dict[ast.AST, list[ast.expr]] = defaultdict(list)
@@ -195,6 +195,16 @@ class Flow(Syntax):
                 if callee := self.callee(node):
                     return self._returns.get(callee, [])[:WIDEST]
         return []
+
+    def is_undefined(self, node: ast.AST | None) -> bool:
+        """Whether this name is one that a fragment leaves out."""
+        return (
+            isinstance(node, ast.Name)
+            and not {"*", node.id} & self.imports.keys()
+            and node.id not in self.classes
+            and (False, node.id) not in self._functions
+            and not self.values(node)
+        )
 
     def constants(self, node: ast.AST | None) -> set[object]:
         """The constants that this may be, with `...` for anything else."""

@@ -100,8 +100,9 @@ def quoted(node: ast.AST) -> str:
 class Syntax:
     """Built in one pass, so that every rule is a look-up and not another walk."""
 
-    def __init__(self, tree: ast.Module) -> None:
-        self.tree = tree
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tree = parse(text)
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, ast.AST] = {}
         self.arms: dict[ast.AST, tuple[Arm, ...]] = {}  # within its scope, outermost first

@@ -7,7 +7,6 @@ import ast
 from whichmode.check.flow import Flow
 from whichmode.check.script_rules import collectives, ddp_tests, loaders, models, startup
 from whichmode.check.silence import Silences
-from whichmode.check.syntax import parse
 from whichmode.report import Finding
 
 _RULES = (
@@ -25,7 +24,7 @@ _RULES = (
 
 
 def script_findings(text: str) -> list[Finding]:
-    script = Flow(parse(text))
+    script = Flow(text)
     unique = {(found.line, found.rule): found for rule in _RULES for found in rule(script)}
     if not unique:
         return []

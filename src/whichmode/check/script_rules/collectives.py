@@ -23,6 +23,7 @@ _TORCH = {
 _ACCELERATE = ("gather", "gather_for_metrics", "gather_object", "reduce", "pad_across_processes", "wait_for_everyone")
 _TRAINER = ("train", "evaluate", "predict", "fit", "validate", "test", "save_checkpoint")
 _HAS_BUFFERS = re.compile(r"BatchNorm|batchnorm|register_buffer|(?i:res(?:net|next)|(?:mobile|dense|efficient)net)")
+_EVALUATES = re.compile(r"(?:run_)?(?:eval|valid|test)")
 _CALL_DEPTH = 3
 
 
@@ -59,6 +60,9 @@ def _collective(script: Flow, call: ast.Call) -> str | None:
         script.full_name(call.func).startswith("accelerate.") or (receiver and idioms.is_accelerator(script, receiver))
     ):
         return "barrier" if name == "wait_for_everyone" else name
+    if name == "backward" and (loss := call.args[0] if call.args else receiver):
+        feeding = (node for node in script.sources(loss, across_functions=False) if isinstance(node, ast.Call))
+        return name if any(idioms.wrapper_of(script, node.func) for node in feeding) else None
     if name in _TRAINER and any(idioms.is_trainer(script, origin) for origin in script.origins(receiver)):
         return name
     if name in ("log", "log_dict") and literal(argument(call, "sync_dist")) is True:
@@ -98,6 +102,8 @@ def _forward_passes(script: Flow, guards: Guards) -> Iterator[Finding]:
             for place, guard in _guarded_places(script, guards, call):
                 if wrapper := _wrapper_at(script, call, place):
                     reached.append((place, guard, wrapper))
+        elif _EVALUATES.match(last_name(call.func)) and script.is_undefined(call.func) and (test := guards.of(call)):
+            reached += [(call, test, model) for each in call.args[:2] if (model := idioms.wrapper_of(script, each))]
     sides = {(wrapper, guard.chosen) for _, guard, wrapper in reached}
     for place, guard, wrapper in reached:
         switched_off = argument(wrapper, "broadcast_buffers") or argument(wrapper, "forward_sync_buffers")
@@ -124,11 +130,4 @@ def _wrapper_at(script: Flow, forward: ast.Call, place: ast.Call) -> ast.Call | 
 def _is_left_out(script: Flow, wrapper: ast.Call) -> bool:
     """Whether this is a fragment that never says what the model is."""
     origins = script.origins(argument(wrapper, "module", 0))
-    names = [getattr(origin, "func", origin) for origin in origins]
-    return "*" not in script.imports and all(
-        isinstance(name, ast.Name)
-        and name.id not in script.imports
-        and name.id not in script.classes
-        and not script.values(name)
-        for name in names
-    )
+    return all(script.is_undefined(getattr(origin, "func", origin)) for origin in origins)

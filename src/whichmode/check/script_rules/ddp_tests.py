@@ -90,7 +90,7 @@ def _gpu_count(script: Flow, test: ast.Compare) -> Iterator[Finding]:
     elif (
         all(script.is_torch(origin, "device_count") or last_name(origin) == "n_gpu" for origin in origins)
         and not script.calls(*SPAWNERS)
-        and (script.calls("device_count") or not script.imports)
+        and (script.calls("device_count") or script.is_undefined(getattr(test.left, "value", test.left)))
         and _stands_for_ddp(script, test)
     ):
         message = f"{quoted(test)} does not detect DDP: it counts the GPUs that one process sees, not the processes"
@@ -124,16 +124,22 @@ def _is_named_ddp(script: Flow, test: ast.AST) -> bool:
             return isinstance(label, str) and bool(_SAYS_DDP.search(label.rpartition(",")[2].strip()))
         case ast.Call(ast.Name("bool")) as call:
             return _is_named_ddp(script, call)
+        case ast.Call(_, [ast.Constant(str(label)), value]) if value is test:
+            return bool(_SAYS_DDP.search(label))
+        case ast.IfExp(_, ast.Constant(str(label))):
+            return bool(_NAMES_DDP.fullmatch(label))
     return False
 
 
 def _stands_for_ddp(script: Flow, test: ast.AST) -> bool:
     """Whether this test alone decides something that only makes sense under DDP."""
     branch = script.parent[test]
+    if isinstance(branch, ast.UnaryOp) and isinstance(branch.op, ast.Not):
+        return _returns_early(script, branch)
     if not isinstance(branch, ast.If | ast.IfExp) or branch.test is not test:
         return _is_named_ddp(script, test)
-    if script.conditions(branch):
-        return False
+    if _is_named_ddp(script, test) or script.conditions(branch):
+        return _is_named_ddp(script, test)
     body: list[ast.AST] = [*branch.body] if isinstance(branch, ast.If) else [branch.body]
     simple = [each for each in body if not isinstance(each, ast.If | ast.Try | ast.FunctionDef | ast.ClassDef)]
     nodes = [node for each in simple for node in ast.walk(each) if script.arms.get(node) == script.arms[body[0]]]
@@ -145,6 +151,14 @@ def _stands_for_ddp(script: Flow, test: ast.AST) -> bool:
         or any(literal(node) is True and _is_named_ddp(script, node) for node in nodes)
         or any(re.search(r"\b(?:using|running|with|in) (?:DDP|distributed)", word, re.I) for word in _said(printed))
     )
+
+
+def _returns_early(script: Flow, negation: ast.AST) -> bool:
+    """`if not test: return 0`, followed at once by a call that needs a process group."""
+    match script.scope[negation]:
+        case ast.FunctionDef(body=[*_, ast.If(test, [ast.Return()], []), ast.Return(ast.Call() as call)]):
+            return test is negation and script.is_torch(call, *_NEEDS_A_GROUP)
+    return False
 
 
 def _said(calls: list[ast.AST]) -> list[str]:

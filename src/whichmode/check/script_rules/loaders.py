@@ -27,7 +27,19 @@ def _training_loops(script: Flow) -> list[ast.For]:
         if script.scope[place] not in seen:
             seen.add(script.scope[place])
             places += script.callers(script.scope[place])
+    if not places:
+        # A fragment that leaves the step out.
+        return [loop for loop in script.every(ast.For) if _is_elided(loop) and script.loops(loop)]
     return list({loop: None for place in places for loop in script.loops(place) if isinstance(loop, ast.For)})
+
+
+def _is_elided(loop: ast.For) -> bool:
+    match loop.body:
+        case [ast.Pass() | ast.Expr(ast.Constant())]:
+            return True
+        case [*_, ast.Expr(ast.Call(ast.Name(name))) | ast.Assign(_, ast.Call(ast.Name(name)))]:
+            return "train" in name or name == "step"
+    return False
 
 
 def _samplers(script: Flow, loader: ast.Call) -> list[ast.AST]:
@@ -82,7 +94,9 @@ def _reads_everything(script: Flow, loader: ast.Call, wrapper: ast.Call) -> bool
     # An iterable dataset splits itself, out of sight. One that is shuffled or sampled cannot be iterable.
     indexed = bool(samplers) or literal(argument(loader, "shuffle", 2)) is True
     return indexed or all(
-        known or script.full_name(getattr(origin, "func", None)).startswith(("torch.", "torchvision.", "TensorDataset"))
+        known
+        or script.is_undefined(origin)
+        or script.full_name(getattr(origin, "func", None)).startswith(("torch.", "torchvision.", "TensorDataset"))
         for known, origin in zip(classes, script.origins(dataset), strict=True)
     )
 

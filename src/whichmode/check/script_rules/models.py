@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from whichmode.check.flow import Flow
 from whichmode.check.script_rules import idioms
-from whichmode.check.syntax import argument, last_name, literal, quoted, written
+from whichmode.check.syntax import argument, last_name, literal, quoted, start, written
 from whichmode.report import Finding
 from whichmode.rules import finding
 
 _SPREADING = {"auto", "balanced", "balanced_low_0", "sequential"}
+_SHOWS_A_LAUNCHER = re.compile(r"torchrun --|accelerate launch --(?:multi.gpu|num.processes)")
 _NO_FORWARD = frozenset({"parameters", "named_parameters", "modules", "named_modules", "state_dict", "buffers"})
 
 
 def device_map_distributed(script: Flow) -> Iterator[Finding]:
     replicated = [argument(call, "module", 0) for call in idioms.ddp_calls(script)]
-    if script.calls("backward"):
+    if script.calls("backward") or any(last_name(each).startswith("opt") for each in idioms.prepared(script)):
         replicated += idioms.prepared(script)
     if _expects_several_processes(script):
         replicated += [argument(call, "model", 0) for call in script.every(ast.Call) if idioms.is_trainer(script, call)]
@@ -41,6 +43,7 @@ def _expects_several_processes(script: Flow) -> bool:
     return (
         bool(script.calls("init_process_group", "notebook_launcher"))
         or "LOCAL_RANK" in script.strings
+        or bool(_SHOWS_A_LAUNCHER.search(script.text))
         or any(option.startswith("ddp_") or option in ("fsdp", "deepspeed") for option in options)
     )
 
@@ -65,10 +68,10 @@ def _is_quantised(script: Flow, node: ast.AST) -> bool:
 
 
 def ddp_wrapper_bypassed(script: Flow) -> Iterator[Finding]:
-    wrapped = [argument(call, "module", 0) for call in idioms.ddp_calls(script)] + idioms.prepared(script)
-    if not wrapped or _averages_by_hand(script):
+    if not script.calls("backward") or _averages_by_hand(script):
         return
-    inner = {origin for model in wrapped for origin in script.origins(model)}
+    wrapped = [argument(call, "module", 0) for call in idioms.ddp_calls(script)] + idioms.prepared(script)
+    inner = {origin: model for model in wrapped if model for origin in script.origins(model)}
     for loss in idioms.losses(script):
         feeding = [node for node in script.sources(loss, across_functions=False) if isinstance(node, ast.Call)]
         calls = [call for call in feeding if not _without_gradients(script, call)]
@@ -115,7 +118,7 @@ def _is_loader(script: Flow, node: ast.AST) -> bool:
     return any("loader" in word.lower() for word in idioms.words(script.sources(node, across_functions=False)))
 
 
-def _calls_inner_model(script: Flow, call: ast.Call, inner: set[ast.AST]) -> bool:
+def _calls_inner_model(script: Flow, call: ast.Call, inner: dict[ast.AST, ast.expr]) -> bool:
     if _is_unwrapped(script, call.func) or _is_the_original(script, call.func, inner):
         return True
     # A method, such as `model.module.training_step(batch)`.
@@ -132,16 +135,20 @@ def _is_unwrapped(script: Flow, node: ast.AST) -> bool:
             wrapper = (
                 origin.value if isinstance(origin, ast.Attribute) else next(iter(getattr(origin, "args", [])), None)
             )
-            if idioms.wrapper_of(script, wrapper):
+            if idioms.wrapper_of(script, wrapper) or (script.is_undefined(wrapper) and written(wrapper) != "self"):
                 return True
     return False
 
 
-def _is_the_original(script: Flow, node: ast.AST, inner: set[ast.AST]) -> bool:
+def _is_the_original(script: Flow, node: ast.AST, inner: dict[ast.AST, ast.expr]) -> bool:
     """`net(x)` after `model = DDP(net)`."""
     origins = script.origins(node)
     rebound = any(
         isinstance(value, ast.Call) and (script.called(value) == idioms.DDP or idioms.is_prepare(script, value))
         for value in script.assigned(written(node))
     )
-    return bool(last_name(node)) and not rebound and all(origin in inner for origin in origins)
+    if rebound or not last_name(node) or not all(origin in inner for origin in origins):
+        return False
+    wrapping = inner[origins[0]]
+    elsewhere = script.scope[wrapping] is not script.scope[node]
+    return elsewhere or (start(wrapping) < start(node) and not script.exclusive(wrapping, node))

@@ -15,6 +15,7 @@ _MAIN = re.compile(
     r"|is_(?:world|local)_process_zero",
     re.I,
 )
+_MAIN_ONLY_DECORATORS = ("on_main_process", "on_local_main_process", "rank_zero_only")
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class Guards:
             branch, guard = self._exits.get((self._script.scope[node], block), (None, None))
             if branch and guard and start(node)[0] > (branch.end_lineno or 0):
                 found.append(guard)
+        decorators = getattr(self._script.scope[node], "decorator_list", [])
+        found += [Guard(each, True) for each in decorators if last_name(each) in _MAIN_ONLY_DECORATORS]
         return max(found, key=lambda guard: guard.sure, default=None)
 
     def is_for_one_process(self, node: ast.AST) -> bool:

@@ -57,8 +57,12 @@ def _has_another_source_of_ranks(script: Flow) -> bool:
 
 
 def visible_devices_set_late(script: Flow) -> Iterator[Finding]:
-    settings = list(_settings(script))
-    if not settings or script.calls(*_STARTS_A_CHILD) or "subprocess" in script.packages:
+    # The value may be meant for a process that is started afterwards.
+    children = script.calls(*_STARTS_A_CHILD)
+    children += [call for call in script.calls("run", "call") if script.full_name(call.func).startswith("subprocess.")]
+    last_child = max(map(start, children), default=(0, 0))
+    settings = [each for each in _settings(script) if start(each) > last_child]
+    if script.calls(*SPAWNERS) or not settings:
         return
     starts: dict[ast.AST, list[tuple[ast.Call, ast.Call]]] = {}  # by scope: a call, and the cause that it reaches
     for cause in script.every(ast.Call):
