@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from whichmode.diagnose.causes import errors, matched, notes
-from whichmode.diagnose.scan import Log, scan
+from whichmode.diagnose.scan import Log, read_log
 from whichmode.diagnose.signatures import ECHOES
 from whichmode.diagnose.status import Status, dataparallel_proof, decide, read_status
 from whichmode.diagnose.template import Page
@@ -17,7 +17,7 @@ from whichmode.rules import Rule, finding, rule
 
 def diagnose(chunks: Iterable[str], *, gpus: int | None = None, path: str | None = None) -> Report:
     """Judge the log of one launch, given in pieces of any size. `gpus` is the number on each node."""
-    log = scan(chunks)
+    log = read_log(chunks)
     status = read_status(log)
     found = errors(log, status.world or gpus)
     verdict = decide(log, status, found, gpus)
@@ -48,7 +48,7 @@ def _waste(log: Log, status: Status, verdict: Verdict, gpus: int | None) -> list
 
 def identify(error: str) -> Rule | None:
     """The rule that `ExceptionType: message` surely is. Traceback text may come before it."""
-    sure = matched(scan([error]), "cause")
+    sure = matched(read_log([error]), "cause")
     return next((rule(signature.rule) for signature in sure), None)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from whichmode.diagnose.exceptions import Raised
-from whichmode.diagnose.hangs import explain_start, explain_timeout, name_ranks
+from whichmode.diagnose.hangs import explain_lost_peer, explain_start, explain_timeout, name_ranks
 from whichmode.diagnose.scan import Log, Seen
 from whichmode.diagnose.signatures import Signature
 from whichmode.launch import count
@@ -56,6 +56,8 @@ def _without_cause(log: Log) -> list[Finding]:
     exceptions = log.exceptions
     if exceptions.survived and log.holds("failed"):
         return [_unknown(exceptions.survived)]
+    if uneven := explain_lost_peer(log):
+        return [uneven]
     fix = "collect the whole output of every node, stderr included; torchrun --tee 3 --log-dir DIR keeps each rank's"
     if exceptions.first_echo:
         line = exceptions.first_echo.line
@@ -75,8 +77,6 @@ def _start_up(log: Log, symptoms: list[Finding]) -> list[Finding]:
     """Ranks that never joined explain a timeout or a kill, but not an error of another kind."""
     start = explain_start(log)
     waited = ("rendezvous-unfilled", "job-stopped", "collective-timeout")
-    if start and start.rule == "duplicate-ranks":
-        return [start, *symptoms]
     if start and symptoms and symptoms[0].rule in waited:
         return [start, *symptoms]
     if start and not symptoms and not _without_cause(log):
@@ -96,6 +96,8 @@ def _fold(root: Finding, followers: list[Finding], echoes: int) -> Finding:
 
 def errors(log: Log, world: int | None) -> list[Finding]:
     causes = _findings(log, "cause")
+    if (start := explain_start(log)) and start.rule == "duplicate-ranks":
+        causes.insert(0, start)
     unknown = [_unknown(raised) for raised in log.exceptions.unknown]
     symptoms = [each for each in _findings(log, "symptom") if all(each.rule != cause.rule for cause in causes)]
     # Whatever else went wrong, being stopped came after it. NCCL's own words are vaguer than any others.
@@ -120,6 +122,6 @@ def errors(log: Log, world: int | None) -> list[Finding]:
 def notes(log: Log) -> list[Finding]:
     found = _findings(log, "note")
     if (raised := log.exceptions.survived) and not log.holds("failed"):
-        message = f"the job went on after an unknown error: {raised.text}"
+        message = f"training continued after an unknown error: {raised.text}"
         found.append(replace(_unknown(raised), severity="info", message=message, fix=None))
     return found

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from whichmode.diagnose.scan import Log
 from whichmode.report import Finding
-from whichmode.rules import finding
+from whichmode.rules import finding, rule
 
 _OUT_OF_DATA = re.compile(
     r"(?i)\b(?:epoch|batches|data|loader|dataloader|training)\b.{0,40}\b(?:finished|done|complete|exhausted|ended)"
@@ -29,8 +30,29 @@ def name_ranks(ranks: Iterable[int]) -> str:
     return f"rank {named}" if named.isdigit() else f"ranks {named}{', ...' if len(runs) > 8 else ''}"
 
 
+def stuck_in_first_collective(log: Log) -> bool:
+    """DeepSpeed and FSDP make further groups, and each group counts its collectives from 1."""
+    started = log.advanced or any(map(log.holds, ("forward", "deepspeed", "fsdp")))
+    return not started and {hit.numbers.get("sequence") for hit in log.waits.values()} == {1}
+
+
+def explain_lost_peer(log: Log) -> Finding | None:
+    """On gloo, a rank that runs out of batches and exits closes its connections under the others."""
+    echo = log.exceptions.first_echo
+    if not echo or echo.line.rank is None or "by peer" not in echo.line.text:
+        return None
+    for rank, line in log.last_words.items():
+        if rank != echo.line.rank and _OUT_OF_DATA.search(line.text):
+            message = f"rank {rank} ran out of batches and left while rank {echo.line.rank} had more: uneven batches"
+            evidence = [line.quote(), echo.line.quote()]
+            return finding("uneven-batches", message, severity="error", line=echo.line.number, evidence=evidence)
+    return None
+
+
 def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
     """The cause of a collective's timeout, where the log shows more than `general` says."""
+    if not log.advanced and general.fix == rule(general.rule).help:
+        general = replace(general, fix=f"{general.fix}; if no step ever ran, test with NCCL_P2P_DISABLE=1")
     if not log.waits:
         return general
     collectives = {(hit.numbers.get("sequence"), hit.values["operation"]): hit for hit in log.waits.values()}
@@ -38,8 +60,8 @@ def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
     waiting = name_ranks(log.waits)
     absent = set(range(world or max(log.waits))) - set(log.waits)
 
-    def found(rule: str, message: str, *quoted: str, fix: str | None = None) -> Finding:
-        return finding(rule, message, fix=fix, severity="error", line=general.line, evidence=[*quoted, *evidence])
+    def found(name: str, message: str, *quoted: str, fix: str | None = None) -> Finding:
+        return finding(name, message, fix=fix, severity="error", line=general.line, evidence=[*quoted, *evidence])
 
     for rank, line in log.last_words.items():
         if rank not in log.waits and _SIDE_WORK.search(line.text):
@@ -56,7 +78,7 @@ def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
         )
         return found("collective-on-some-ranks", message)
     missing = f", which {name_ranks(absent)} did not report" if absent else ""
-    if all(sequence == 1 for sequence, _ in collectives) and not log.advanced:
+    if stuck_in_first_collective(log):
         if 0 in log.waits and len(log.waits) > 1 and not absent:
             message = (
                 f"{waiting} all entered the job's first collective and it never finished, "
@@ -73,13 +95,13 @@ def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
         f"{waiting} timed out in a collective{missing}; the usual causes are uneven numbers of batches, "
         "evaluation or saving on rank 0 only, and a rank that died"
     )
-    return found("collective-timeout", message)
+    return found("collective-timeout", message, fix=general.fix)
 
 
 def explain_start(log: Log) -> Finding | None:
     """Lightning's ranks announce themselves before they meet. This names those that did not."""
     members, world = log.clues.get("member"), log.number("member", "world")
-    if not members or not world or log.advanced or log.holds("registered") or log.holds("lightning-devices"):
+    if not members or not world or log.ranks_met:
         return None
     absent = set(range(min(world, 10**5))) - set(members.ranks)
     if not absent:

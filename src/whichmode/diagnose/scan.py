@@ -12,7 +12,7 @@ from whichmode.diagnose.clues import CLUES
 from whichmode.diagnose.exceptions import Exceptions
 from whichmode.diagnose.lines import Line, clean_lines
 from whichmode.diagnose.signatures import ECHOES, Signature, signatures
-from whichmode.diagnose.template import Page, Values, numbers
+from whichmode.diagnose.template import Page, Template, Values, numbers
 
 _PAGE = 2**17  # characters searched at a time
 _OVERLAP = 4096  # more than any template spans
@@ -59,6 +59,13 @@ class Log:
     def number(self, clue: str, name: str) -> int | None:
         return self.clues[clue].last.numbers.get(name) if clue in self.clues else None
 
+    @property
+    def ranks_met(self) -> bool:
+        """Whether Lightning got past its rendezvous. Old versions list the devices before it, new ones after."""
+        devices, members = self.clues.get("lightning-devices"), self.clues.get("member")
+        listed_after = devices and members and devices.first.line.number > members.first.line.number
+        return bool(self.advanced or self.holds("registered") or listed_after)
+
     def holds(self, clue: str) -> bool:
         return clue in self.clues or (clue == "dataparallel" and "replica" in self.clues)
 
@@ -69,7 +76,8 @@ _Found = tuple[Signature | str | None, int, Values]  # a fault, a clue or an ech
 def _search(lines: Sequence[Line]) -> dict[int, list[_Found]]:
     page = Page([line.text for line in lines])
     found: dict[int, list[_Found]] = defaultdict(list)
-    for template, meaning in (*signatures(), *CLUES, *((echo, None) for echo in ECHOES)):
+    sought: list[tuple[Template, Signature | str | None]] = [*signatures(), *CLUES, *((each, None) for each in ECHOES)]
+    for template, meaning in sought:
         for offset, values in template.find(page):
             row, column = page.place(offset)
             found[row].append((meaning, column, values))
@@ -106,13 +114,15 @@ def _note(log: Log, meaning: Signature | str, hit: Hit) -> None:
     seen.times += 1
     if rank is None or not 0 <= rank < _MOST_RANKS:
         return
-    seen.ranks[rank] += 1
+    # Two logging handlers print one line twice, each behind its own prefix.
+    if rank not in seen.ranks or abs(hit.column - seen.first.column) <= 2:
+        seen.ranks[rank] += 1
     if meaning == "waits":
         # A rank may report several queued collectives. The earliest is the one that blocks it.
         log.waits[rank] = min(log.waits.get(rank, hit), hit, key=lambda each: each.numbers.get("sequence", 0))
 
 
-def scan(chunks: Iterable[str]) -> Log:
+def read_log(chunks: Iterable[str]) -> Log:
     log = Log()
     bars = 0
     for line, found in _annotated(clean_lines(chunks)):

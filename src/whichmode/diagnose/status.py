@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from whichmode.diagnose.causes import matched
+from whichmode.diagnose.hangs import stuck_in_first_collective
 from whichmode.diagnose.scan import Hit, Log
 from whichmode.launch import Batch, count
 from whichmode.report import Finding, Hardware, Mode, Verdict
@@ -47,7 +48,7 @@ def read_status(log: Log) -> Status:
         n_gpu=log.number("process", "gpus"),
         ranks=len(log.clues["process"].ranks) if log.holds("process") else 0,
         world=next((world for world in worlds if world and 0 < world < 10**5), None),
-        environment=environment and environment.rpartition(".")[2],
+        environment=environment and environment.partition("Backend")[0].rpartition(".")[2],
         hardware="gpu" if device.startswith("cuda") else "cpu" if device == "cpu" else None,
     )
 
@@ -79,7 +80,7 @@ def _verdict(mode: Mode, reason: str, processes: int | None = None, *assumptions
 def _never_started(log: Log, errors: list[Finding]) -> bool:
     if not errors or errors[0].severity != "error" or log.advanced or log.holds("forward") or log.holds("replica"):
         return False
-    if errors[0].rule in ("first-collective-hangs", "duplicate-ranks", "rendezvous-unfilled"):
+    if errors[0].rule in ("duplicate-ranks", "rendezvous-unfilled") or stuck_in_first_collective(log):
         return True
     reported = {each.rule for each in errors}
     speaking = matched(log, "cause", "symptom", "hint")
@@ -129,8 +130,7 @@ def _from_accelerate(status: Status, gpus: int | None) -> Verdict | None:
 
 
 def _from_lightning(log: Log, status: Status, gpus: int | None) -> Verdict | None:
-    met = log.holds("registered") or log.holds("lightning-devices") or log.advanced
-    if (log.holds("member") or log.holds("registered")) and status.world and met:
+    if (log.holds("member") or log.holds("registered")) and status.world and log.ranks_met:
         reason = f"Lightning started {count(status.world, 'process')}"
         if status.world == 1:
             return _verdict(Mode.SINGLE, reason, 1)
@@ -146,10 +146,13 @@ def _from_lightning(log: Log, status: Status, gpus: int | None) -> Verdict | Non
 
 def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
     replicas = status.batch.replicas if status.batch else None
-    several = status.ranks > 1 or (status.world or 0) > 1 or (log.number("process", "rank") or 0) > 0
+    world = log.number("process-of-world", "world") or 1
+    several = status.ranks > 1 or world > 1 or (log.number("process", "rank") or 0) > 0
     if several and (replicas == 1 or status.hardware != "gpu"):
         reason = "several processes ran, and these lines look the same whether or not they exchange gradients"
         return _verdict(Mode.UNKNOWN, reason, _processes(log, status, gpus))
+    if several and log.holds("distributed-false"):
+        return _verdict(Mode.UNKNOWN, "several processes ran, but they say that training is not distributed")
     if several or (status.n_gpu == 1 and (replicas or 0) > 1):
         reason = "several processes have one GPU each (n_gpu counts the GPUs of one process)"
         return _verdict(Mode.DDP, reason, _processes(log, status, gpus), _NO_ENGINE)
@@ -168,7 +171,8 @@ def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
             f"the total batch is that of {replicas} devices, which older Trainers log alike for DataParallel and DDP"
         )
         return _verdict(Mode.UNKNOWN, reason)
-    if status.n_gpu in (0, 1) and log.holds("distributed-false") and log.clues["process"].times == 1:
+    no_launcher = log.holds("distributed-false") or log.number("process", "rank") == -1
+    if status.n_gpu in (0, 1) and no_launcher and not log.holds("distributed-true"):
         return _verdict(Mode.SINGLE, "one process has at most one GPU, and training is not distributed", 1)
     return None
 

@@ -32,13 +32,13 @@ signatures:
     proves: fails
     texts:
       "unrecognized arguments: {} --local-rank=": argparse
-      "not used by the HfArgumentParser: {} --local-rank": transformers
+      "not used by the HfArgumentParser: {} --local-rank": transformers, in pieces
       "No such option: --local-rank": click
       Unknown command line flag 'local-rank': absl
   - says: the launcher passed --local_rank, and the script does not accept it
     proves: fails
     texts:
       "unrecognized arguments: {} --local_rank=": argparse
-      "not used by the HfArgumentParser: {} --local_rank": transformers
+      "not used by the HfArgumentParser: {} --local_rank": transformers, in pieces
       "No such option: --local_rank": click
       Unknown command line flag 'local_rank': absl

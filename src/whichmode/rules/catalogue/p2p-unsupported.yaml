@@ -20,5 +20,5 @@ signatures:
   - says: these GPUs do not support peer-to-peer (P2P) transfers, and NCCL has not been told to avoid them
     proves: fails
     texts:
-      doesn't support faster communication broadband via P2P or IB. Please set: accelerate
+      doesn't support faster communication broadband via P2P or IB: accelerate
       peer access is not supported between these two devices: cuda

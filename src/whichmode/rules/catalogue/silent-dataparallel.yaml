@@ -14,3 +14,8 @@ fix: |
   `torchrun --nproc_per_node N`. The script and the global batch stay the same. To train on one GPU instead, put
   `CUDA_VISIBLE_DEVICES=0` before the command.
 help: start one process per GPU with `accelerate launch` or `torchrun`
+errors:
+  - >-
+    UserWarning: Was asked to gather along dimension 0, but all input tensors were scalars; will instead unsqueeze and
+    return a vector.
+  - "Training with DataParallel so batch size has been adjusted to: 16"

@@ -31,16 +31,16 @@ signatures:
       Expected all tensors to be on the same device: torch
       Expected tensor for argument {} to have the same device as tensor for argument: torch, in pieces
       arguments are located on different GPUs: torch 1.4
-      indices should be either on cpu or on the same device as the indexed tensor: torch
+      indices should be either on cpu or on the same device as the indexed tensor: torch, in pieces
       Input, output and indices must be on the current device: torch 1.7
-      Input and parameter tensors are not at the same device: torch
-      Input and hidden tensors are not at the same device: torch
+      Input and parameter tensors are not at the same device: torch with CUDA
+      Input and hidden tensors are not at the same device: torch with CUDA
   - says: one operation received tensors from two devices
     texts:
       Expected all tensors to be on the same device: torch
       Expected tensor for argument {} to have the same device as tensor for argument: torch, in pieces
       arguments are located on different GPUs: torch 1.4
-      indices should be either on cpu or on the same device as the indexed tensor: torch
+      indices should be either on cpu or on the same device as the indexed tensor: torch, in pieces
       Input, output and indices must be on the current device: torch 1.7
-      Input and parameter tensors are not at the same device: torch
-      Input and hidden tensors are not at the same device: torch
+      Input and parameter tensors are not at the same device: torch with CUDA
+      Input and hidden tensors are not at the same device: torch with CUDA

@@ -39,13 +39,17 @@ signatures:
       invalid device ordinal: cuda
       device >= 0 && device < num_gpus: torch with CUDA
       Invalid device id: torch
-      is out of range. Please use a device index between: torch with CUDA
+      is out of range. Please use a device index less than: torch
   - says: the launch asks for more GPUs than are visible, which would give more processes than GPUs
     help: lower `devices` to the number of visible GPUs; they are numbered from 0
     proves: fails
     texts:
       "You requested gpu: {} But your machine only has:": lightning
       "You requested GPUs: {} But your machine only has:": lightning 1
+  - says: two ranks are on the same GPU, so there are more processes than visible GPUs or no device is selected
+    proves: fails
+    texts:
+      Multiple Ranks are using the same GPU: nccl
   - says: "NCCL refused the set-up, most often because two ranks share a GPU: more processes than visible GPUs"
     help: rerun with NCCL_DEBUG=WARN to confirm; start one process per visible GPU
     role: symptom

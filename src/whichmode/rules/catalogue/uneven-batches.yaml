@@ -1,7 +1,7 @@
 title: "Ranks have different numbers of batches"
 severity: error
 symptom: hang
-verbs: [run]
+verbs: [run, diagnose]
 what: |
   One rank's loop ends while another still has a batch. That rank's backward pass waits for gradients from a rank that
   has moved on. It happens with data sharded by hand, with an `IterableDataset`, and with loops that skip bad batches.

@@ -29,4 +29,4 @@ signatures:
     texts:
       Gloo connectFullMesh failed: torch
       "socketStartConnect: Connect to {} failed": nccl
-      "socketPollConnect: Connect to {} returned": nccl
+      "connect to {} exceeded error retry count": nccl

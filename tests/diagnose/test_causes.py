@@ -1,0 +1,119 @@
+import pytest
+
+from whichmode.diagnose import diagnose
+from whichmode.report import faults
+
+
+def traceback(error, rank=None, frame='"/work/train.py", line 7, in main'):
+    lines = ["Traceback (most recent call last):", f"  File {frame}", "    step()", error]
+    return "".join(f"{'' if rank is None else f'[rank{rank}]: '}{line}\n" for line in lines)
+
+
+def timeout(rank, sequence=812, operation="ALLREDUCE"):
+    return (
+        f"[E ProcessGroupNCCL.cpp:563] [Rank {rank}] Watchdog caught collective operation timeout: "
+        f"WorkNCCL(SeqNum={sequence}, OpType={operation}, Timeout(ms)=600000) ran for 600027 milliseconds\n"
+    )
+
+
+def banner(code=1):
+    return f"E0102 api.py] failed (exitcode: {code}) local_rank: 1 (pid: 9)\n" + traceback(
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "
+    )
+
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4021"
+BAD = "ValueError: bad batch"
+HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+BARS = "".join(f"\r {step}%|#   | {step}/100 [00:01<00:09]" for step in range(1, 20)) + "\n"
+BIND = "[W socket.cpp] The server socket has failed to bind to [::]:29400 (Address already in use).\n"
+SLURM = "slurmstepd: error: *** JOB 7 ON gpu1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
+
+FAILED = {
+    "echo printed first": (traceback(PEER, 0) + traceback(OOM, 1) + banner(), ["gpu-out-of-memory"]),
+    "timeouts follow a death": (traceback(BAD, 1) + timeout(0) + banner(-6), ["unknown-error"]),
+    "an error follows a timeout": (timeout(0) + traceback(BAD, 0), ["collective-timeout"]),
+    "unknown, then known": (traceback(BAD, 0) + traceback(OOM, 1), ["unknown-error", "gpu-out-of-memory"]),
+    "handled, then known": (traceback(BAD) + HANDLING + traceback(OOM), ["gpu-out-of-memory"]),
+    "known, then clean-up": (traceback(OOM) + HANDLING + traceback(BAD), ["gpu-out-of-memory"]),
+    "killed": (traceback(PEER, 0) + banner(-9), ["process-killed"]),
+    "killed after an error": (traceback(BAD) + banner(-9), ["unknown-error"]),
+    "nccl names the cause": (
+        traceback("DistBackendError: NCCL error in: x.cpp:1, invalid usage, NCCL version 2.20.5")
+        + "ncclInvalidUsage: This usually reflects invalid usage of NCCL library.\nLast error:\n"
+        "Duplicate GPU detected : rank 2 and rank 0 both on CUDA device 1000\n",
+        ["too-many-processes"],
+    ),
+    "only the banner": (banner(), ["unknown-error"]),
+    "only a hint": (BIND + banner(), ["address-in-use"]),
+    "cut off": ('Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n', ["unknown-error"]),
+    "buffered losses trail a crash": (traceback(BAD) + "{'loss': 1.2}\n" * 20, ["unknown-error"]),
+    "time limit": (BARS + SLURM, ["job-stopped"]),
+    "never joined": ("Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/2\n" + SLURM, ["rendezvous-unfilled"]),
+    "ran dry on gloo": ("rank 1: epoch 3 done\n" + traceback(PEER, 0) + banner(), ["uneven-batches"]),
+    "ran dry": ("rank 1: epoch 3 done\n" + timeout(0), ["uneven-batches"]),
+    "both finished the epoch": (
+        "rank 0: epoch 3 done\nrank 1: epoch 3 done\n" + timeout(0) + timeout(1),
+        ["collective-timeout"],
+    ),
+    "different collectives": (timeout(0, operation="ALLGATHER") + timeout(1), ["collective-on-some-ranks"]),
+    "first collective": (timeout(0, 1) + timeout(1, 1) + timeout(1, 2), ["first-collective-hangs"]),
+    "first collective without rank 0": (timeout(1, 1) + timeout(2, 1), ["collective-timeout"]),
+    "replica": (
+        traceback("TypeError: Caught TypeError in replica 0 on device 0.") + "Original " + traceback("TypeError: no"),
+        ["unknown-error", "silent-dataparallel"],
+    ),
+}
+HEALTHY = {
+    "second agent on one host": BIND
+    + "[E socket.cpp:500] [c10d] The server socket has failed to listen on any local network address.\n"
+    + BARS,
+    "ignored at exit": BARS
+    + "Exception ignored in: <function _Iter.__del__ at 0x7f>\n"
+    + traceback("AssertionError: can only test a child process"),
+    "caught": traceback("ConnectionError: retrying") + BARS,
+    "finished": traceback("OSError: upload failed") + "{'train_runtime': 12.5}\n",
+    "warning that quotes an error": "a.py:1: UserWarning: Failed to load: ImportError: libjpeg.so\n" + BARS,
+    "metrics": "Error: 0.12\nMeanSquaredError: 0.3\nepoch 1 loss 0.4\n",
+    "p2p off": "Using RTX 4000 series which doesn't support faster communication speedups.\n",
+    "ipv6": "[W socket.cpp:697] [c10d] The client socket has failed to connect to [localhost]:29500 (errno: 97).\n"
+    + BARS,
+    "nccl": "gpu1:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/IPC\n" + BARS,
+    "unused search": "[W reducer.cpp:1] Warning: find_unused_parameters=True was specified in DDP constructor, but\n",
+    "interrupted": BARS + traceback("KeyboardInterrupt"),
+}
+
+
+@pytest.mark.parametrize(("log", "expected"), FAILED.values(), ids=FAILED)
+def test_the_root_cause_comes_first_and_echoes_are_folded(log, expected):
+    assert [each.rule for each in faults(diagnose([log]))] == expected
+
+
+@pytest.mark.parametrize("log", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_log_gives_no_warning(log):
+    assert faults(diagnose([log], gpus=2)) == []
+
+
+def test_an_unknown_error_is_quoted_once_with_its_ranks_and_frame():
+    interleaved = zip(*(traceback(f"my.Oops: sample {rank}", rank).splitlines(True) for rank in (0, 1, 3)), strict=True)
+    [found] = diagnose([line for lines in interleaved for line in lines] + [banner()]).findings
+    assert found.message == "an unknown error on ranks 0-1, 3: my.Oops: sample 0"
+    assert found.line == 10
+    assert found.evidence[0] == "raised from /work/train.py:7"
+
+
+def test_source_shown_around_a_frame_is_not_an_error():
+    log = (
+        "ValueError                 Traceback (most recent call last)\nFile ~/lib/a.py:12, in prepare(self)\n"
+        '     10     raise RuntimeError("Default process group has not been initialized")\n'
+        f'│   11 │   raise RuntimeError("CUDA out of memory")   │\n---> 12 run()\n\n{BAD}\n'
+    )
+    assert [each.message for each in diagnose([log]).findings] == [f"an unknown error: {BAD}"]
+
+
+def test_fails_is_only_for_a_job_that_never_trained():
+    error = traceback("ValueError: Default process group has not been initialized, please make sure to call it.")
+    assert diagnose([error]).verdicts[0].mode == "fails"
+    assert diagnose([BARS + error]).verdicts[0].mode == "unknown"
+    assert diagnose([traceback(BAD)]).verdicts[0].mode == "unknown"
