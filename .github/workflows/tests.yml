@@ -1,0 +1,32 @@
+name: CPU tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    # Debian, because the tests use its Slurm and Chromium. Privileged, because they make network namespaces.
+    container:
+      image: python:3.11-bookworm
+      options: --init --privileged --shm-size 2gb
+    timeout-minutes: 90
+    env:
+      # The CPU build of torch is a few hundred megabytes; the default one is several gigabytes.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Trust the checkout, which another user made
+        run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: .ci/run

@@ -1,0 +1,64 @@
+"""Fine-tune a causal language model on a text file with the Transformers Trainer.
+
+Nothing here chooses between one GPU, DataParallel and DDP. The command that starts the script does.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, HfArgumentParser, Trainer, TrainingArguments, set_seed
+from transformers.training_args import ParallelMode
+
+MODES = {
+    ParallelMode.NOT_PARALLEL: "one device",
+    ParallelMode.NOT_DISTRIBUTED: "DataParallel",
+    ParallelMode.DISTRIBUTED: "one process per GPU",
+}
+
+
+@dataclass
+class Options:
+    model: str = field(default="distilbert/distilgpt2", metadata={"help": "a name on the Hub, or a folder"})
+    text: str = field(default=str(Path(__file__).with_name("sample.txt")), metadata={"help": "a UTF-8 text file"})
+    block_size: int = field(default=16, metadata={"help": "tokens per sample; use 512 or more on a GPU"})
+    save: bool = field(default=False, metadata={"help": "write the trained model to --output_dir"})
+
+
+def main() -> None:
+    parser = HfArgumentParser([Options, TrainingArguments])
+    parser.set_defaults(
+        output_dir="out", num_train_epochs=1, logging_steps=1, save_strategy="no", ddp_find_unused_parameters=False
+    )
+    options, args = parser.parse_args_into_dataclasses()
+    set_seed(args.seed)
+
+    # Every process builds the whole data set. Trainer gives each its own share of the batches.
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    tokens = tokenizer(Path(options.text).read_text(encoding="utf-8"), verbose=False)["input_ids"]
+    if len(tokens) < options.block_size:
+        parser.error(f"{options.text} has {len(tokens)} tokens, fewer than --block_size {options.block_size}")
+    blocks = torch.tensor(tokens).unfold(0, options.block_size, options.block_size)
+    dataset = [{"input_ids": block, "labels": block} for block in blocks]
+
+    # No .to("cuda") and no device_map: Trainer moves the model, and wraps it.
+    model = AutoModelForCausalLM.from_pretrained(options.model)
+    model.config.use_cache = False
+    trainer = Trainer(model=model, args=args, train_dataset=dataset)
+
+    # DataParallel has n_gpu GPUs in one process. DDP has world_size processes, and n_gpu is 1 in each.
+    devices = max(1, args.n_gpu) * args.world_size
+    per_device, accumulated = args.per_device_train_batch_size, args.gradient_accumulation_steps
+    if trainer.is_world_process_zero():
+        print(f"mode: {MODES.get(args.parallel_mode, 'other')} ({args.parallel_mode})")
+        print(f"global batch: {per_device} x {devices} x {accumulated} = {per_device * devices * accumulated}")
+
+    trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
+    if options.save:
+        trainer.save_model()  # call it in every process; only the first writes
+        if trainer.is_world_process_zero():
+            tokenizer.save_pretrained(args.output_dir)
+
+
+if __name__ == "__main__":
+    main()
