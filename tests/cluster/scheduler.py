@@ -1,0 +1,115 @@
+"""A real Slurm on the test hosts, with its own configuration, key and state. It never meets the machine's own."""
+
+import os
+import stat
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+
+from cluster.hosts import program, two_hosts
+from support import missing
+
+GPUS_PER_NODE = 2
+_PROGRAMS = ["munged", "slurmctld", "slurmd", "sbatch", "srun", "scontrol", "squeue", "sinfo", "scancel"]
+
+# `config_overrides` lets the nodes claim more cores and memory than the machine has.
+_SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost={controller}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+KillWait=2
+ReturnToService=2
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+GresTypes=gpu
+NodeName={nodes} CPUs=16 RealMemory=65536 Gres=gpu:{gpus}
+PartitionName=gpu Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+
+# Runs a command, waits for the job that it submitted, prints the job's output and ends as the job did.
+_SUBMIT_AND_WAIT = """
+"$@" || exit
+job=$(squeue --noheader --states=all --format=%i --sort=-i | head -n 1)
+while [ -n "$(squeue --noheader --jobs="$job")" ]; do sleep 0.2; done
+cat "slurm-$job.out"
+[ "$(squeue --noheader --states=all --jobs="$job" --format=%T)" = COMPLETED ]
+"""
+
+
+class Slurm:
+    def __init__(self, hosts, folder):
+        self._hosts, self._folder = hosts, folder
+
+    def command(self, *words, host=None):
+        # Where the tests themselves run in a job, its variables must not reach ours.
+        inherited = [f"--unset={name}" for name in os.environ if name.startswith(("SLURM", "SBATCH_", "SQUEUE_"))]
+        return (host or self._hosts[0]).command(*inherited, f"SLURM_CONF={self._folder}/slurm.conf", *words)
+
+    def submitting(self, words):
+        return self.command("bash", "-c", _SUBMIT_AND_WAIT, "submit", *words)
+
+    def ask(self, *words):
+        return subprocess.run(self.command(*words), capture_output=True, text=True, timeout=60).stdout.strip()
+
+    def wait_until(self, condition, what):
+        deadline = time.monotonic() + 90
+        while not condition():
+            if time.monotonic() > deadline:
+                logs = "\n".join(f"{log.name}:\n{log.read_text()[-2000:]}" for log in self._folder.glob("*.log"))
+                raise AssertionError(f"gave up waiting for {what}\n{logs}")
+            time.sleep(0.1)
+
+    def clear(self):
+        """Cancel what a test left behind, and wait until every node is free."""
+        self.ask("scancel", "--user=root")
+        idle = f"{len(self._hosts)} idle"
+        self.wait_until(lambda: self.ask("sinfo", "--noheader", "--format=%D %t") == idle, "idle nodes")
+
+
+def _configure(hosts, folder):
+    names = ",".join(host.name for host in hosts)
+    settings = _SLURM_CONF.format(controller=hosts[0].name, folder=folder, nodes=names, gpus=GPUS_PER_NODE)
+    (folder / "slurm.conf").write_text(settings)
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would ask systemd for a scope
+    # Slurm wants a device file for each GPU, and sets CUDA_VISIBLE_DEVICES from their numbers.
+    for index in range(GPUS_PER_NODE):
+        os.mknod(folder / f"gpu{index}", stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{GPUS_PER_NODE - 1}] Flags=nvidia_gpu_env\n")
+    (folder / "munge.key").touch(mode=0o600)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+
+
+@contextmanager
+def running_slurm(folder):
+    """On two hosts of its own, since the daemons end when those do."""
+    if not all(map(program, _PROGRAMS)):
+        missing("Slurm", "apt-get install slurmd slurmctld slurm-client munge")
+    with ExitStack() as daemons, two_hosts(folder) as hosts:
+        _configure(hosts, folder)
+        slurm = Slurm(hosts, folder)
+
+        def start(host, name, *flags):
+            with open(folder / f"{name}-{host.name}.log", "w") as log:
+                words = slurm.command(program(name), *flags, host=host)
+                daemons.enter_context(subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        start(hosts[0], "munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        slurm.wait_until((folder / "munge.socket").exists, "munged")
+        start(hosts[0], "slurmctld", "-D")
+        slurm.wait_until(lambda: "is UP" in slurm.ask("scontrol", "ping"), "slurmctld")
+        for host in hosts:
+            start(host, "slurmd", "-D")
+        slurm.clear()
+        yield slurm
