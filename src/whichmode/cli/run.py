@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import math
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from whichmode.cli.narrator import Narrator
 from whichmode.cli.options import command_words, whole_number
 from whichmode.errors import InputError
 from whichmode.launch import count
-from whichmode.render import as_json, report_lines, say, write_lines
-from whichmode.report import Finding, Mode, Report, Verdict
+from whichmode.report import Mode
 
 if TYPE_CHECKING:
-    from whichmode.observing.stall_history import StallHistory
     from whichmode.observing.supervisor import Result
 
 SUMMARY = "run a command and say which mode it really trains in"
@@ -30,7 +26,7 @@ EXAMPLES = [
 
 def _seconds(text: str) -> float:
     with suppress(ValueError):
-        if 0 < float(text) < 1e8 and math.isfinite(float(text)):
+        if 0 < float(text) < 1e8:
             return float(text)
     raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
 
@@ -46,66 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="the launch, as you would type it")
 
 
-class _Narrator:
-    """Says each thing once, on stderr, as soon as it is known. A closed stderr must not stop the job."""
-
-    def __init__(self, report_file: Path | None) -> None:
-        self._report_file = report_file
-        self._said: list[Verdict] = []
-        self._raised: set[object] = set()
-        self._stall: Finding | None = None
-        self._recoveries = 0
-        self._stored: Report | None = None
-
-    def note(self, message: str) -> None:
-        with suppress(OSError, ValueError):
-            say(message, sys.stderr)
-
-    def progress(self, report: Report, stalls: StallHistory) -> None:
-        if stalls.recoveries > self._recoveries:
-            self._recoveries = stalls.recoveries
-            self.note("the job is moving again")
-        told = [each for each in stalls.findings if each is not stalls.ongoing or each is self._stall]
-        self._stall = stalls.ongoing
-        self._raised.discard(_key(self._stall) if self._stall and self._stall not in told else None)
-        self._raised.update(map(_key, told))
-        self.tell(report)
-
-    def tell(self, report: Report) -> None:
-        verdicts = [each for index, each in enumerate(report.verdicts) if self._said[index : index + 1] != [each]]
-        findings = [each for each in report.findings if _key(each) not in self._raised]
-        self._said[: len(report.verdicts)] = report.verdicts
-        self._raised.update(map(_key, findings))
-        if verdicts or findings:
-            with suppress(OSError, ValueError):
-                sys.stderr.write("\n")  # the command may have left a progress bar on this line
-                write_lines(report_lines(Report(verdicts, findings)), sys.stderr)
-        if self._report_file is not None and report != self._stored and (report.verdicts or report.findings):
-            self._stored = report
-            try:
-                _store(report, self._report_file)
-            except OSError as error:
-                self.note(f"cannot write {self._report_file}: {error.strerror}")
-
-
-def _key(finding: Finding) -> object:
-    return finding.rule, finding.path, finding.line, finding.message if finding.path is None else None
-
-
-def _store(report: Report, file: Path) -> None:
-    """Whole or not at all, since several nodes may name one file and a reader may come at any time."""
-    if file.exists() and not file.is_file():
-        file.write_text(f"{as_json(report)}\n")
-        return
-    file = file.resolve()
-    part = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    try:
-        part.write_text(f"{as_json(report)}\n")
-        part.replace(file)
-    finally:
-        part.unlink(missing_ok=True)
-
-
 def _check_report_file(file: Path) -> None:
     """Before the job starts, not after it has run for a week."""
     if file.is_dir():
@@ -114,7 +50,7 @@ def _check_report_file(file: Path) -> None:
         raise InputError(f"cannot write the report to {file}: there is no folder {file.parent}")
 
 
-def _status(result: Result, arguments: argparse.Namespace, narrator: _Narrator) -> int:
+def _status(result: Result, arguments: argparse.Namespace, narrator: Narrator) -> int:
     status = result.status
     if status is None:
         updates = count(arguments.steps, "update")
@@ -150,7 +86,7 @@ def execute(arguments: argparse.Namespace) -> int:
         stall=arguments.stall or DEFAULT_STALL,
         folder=arguments.dir,
     )
-    narrator = _Narrator(arguments.report)
+    narrator = Narrator(arguments.report)
     result = Supervisor(job, narrator.progress).run()
     narrator.tell(result.report)
     return _status(result, arguments, narrator)

@@ -1,0 +1,83 @@
+"""What `run` says while the command runs: each thing once, as soon as it is known."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from whichmode.render import as_json, report_lines, say, write_lines
+from whichmode.report import Finding, Report, Verdict
+
+if TYPE_CHECKING:
+    from whichmode.observing.stall_history import StallHistory
+
+
+class Narrator:
+    """Speaks on stderr and keeps the report file current. Neither a closed stderr nor a full disk stops the job."""
+
+    def __init__(self, report_file: Path | None) -> None:
+        self._report_file = report_file
+        self._stored: Report | None = None
+        self._verdicts: list[Verdict] = []
+        self._faults: set[object] = set()
+        self._stalls: StallHistory | None = None
+        self._stall: Finding | None = None
+        self._recoveries = 0
+
+    def note(self, message: str) -> None:
+        with suppress(OSError, ValueError):
+            say(message, sys.stderr)
+
+    def progress(self, report: Report, stalls: StallHistory) -> None:
+        self._stalls = stalls
+        if stalls.recoveries > self._recoveries:
+            self._recoveries = stalls.recoveries
+            self.note("the job is moving again")
+        self.tell(report)
+
+    def tell(self, report: Report) -> None:
+        verdicts = [each for index, each in enumerate(report.verdicts) if self._verdicts[index : index + 1] != [each]]
+        self._verdicts[: len(report.verdicts)] = report.verdicts
+        findings = self._new_faults(report) + self._new_stall()
+        if verdicts or findings:
+            with suppress(OSError, ValueError):
+                sys.stderr.write("\n")  # the command may have left a progress bar on this line
+                write_lines(report_lines(Report(verdicts, findings)), sys.stderr)
+        if self._report_file is not None and report != self._stored and (report.verdicts or report.findings):
+            self._stored = report
+            try:
+                _store(report, self._report_file)
+            except OSError as error:
+                self.note(f"cannot write {self._report_file}: {error.strerror}")
+
+    def _new_faults(self, report: Report) -> list[Finding]:
+        stalls = self._stalls.findings if self._stalls else []
+        new = [each for each in report.findings if each not in stalls and _identity(each) not in self._faults]
+        self._faults.update(map(_identity, new))
+        return new
+
+    def _new_stall(self) -> list[Finding]:
+        before, self._stall = self._stall, self._stalls.ongoing if self._stalls else None
+        return [self._stall] if self._stall is not None and self._stall is not before else []
+
+
+def _identity(finding: Finding) -> object:
+    """A fault at one line is the same fault when later evidence rewords it."""
+    return finding.rule, finding.path, finding.line, finding.message if finding.path is None else None
+
+
+def _store(report: Report, file: Path) -> None:
+    """Whole or not at all, since several nodes may name one file and a reader may come at any time."""
+    if file.exists() and not file.is_file():
+        file.write_text(f"{as_json(report)}\n")
+        return
+    file = file.resolve()
+    part = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
+    try:
+        part.write_text(f"{as_json(report)}\n")
+        part.replace(file)
+    finally:
+        part.unlink(missing_ok=True)
