@@ -1,9 +1,138 @@
-"""The launch chooser."""
+"""The launch chooser and the home page's answers. docs/assets/chooser.js picks a template and fills it in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+
+from whichmode.launch import ScriptKind
+from whichmode.render import MEANINGS
+from whichmode.report import Mode
+from whichmode_site.cards import badge, machine
+from whichmode_site.templates import JOB_FILE, Place, Template, fill, templates
+
+_HOME_GPUS = 4
+
+
+@dataclass(frozen=True)
+class _Kind:
+    label: str
+    batch_flag: str = "--batch_size"
+    accumulation_flag: str = "--accumulate"
+
+
+_TRAINER_FLAGS = ("--per_device_train_batch_size", "--gradient_accumulation_steps")
+_KINDS: dict[ScriptKind, _Kind] = {
+    "trainer": _Kind("Transformers Trainer", *_TRAINER_FLAGS),
+    "accelerate": _Kind("Accelerator loop", *_TRAINER_FLAGS),
+    "torch": _Kind("Plain PyTorch"),
+    "lightning": _Kind("Lightning"),
+}
+_PLACES: dict[Place, str] = {"terminal": "A terminal", "slurm": "Slurm", "notebook": "A notebook"}
+# Name, label, default, largest.
+_NUMBERS = [
+    ("gpus", "GPUs per machine", _HOME_GPUS, 64),
+    ("nodes", "Machines", 1, 4096),
+    ("batch", "Batch per GPU", 8, 65536),
+    ("accumulate", "Batches per update", 1, 4096),
+]
 
 
 def answers() -> str:
-    raise NotImplementedError
+    def answer(kind: ScriptKind, heading: str) -> str:
+        template = next(
+            each for each in templates() if kind in each.kinds and each.place == "terminal" and "one-node" in each.sizes
+        )
+        link = f"[recipe](/recipes/{template.recipe}.md)"
+        return f"{heading} · {link}\n\n```bash\n{fill(template.command, _HOME_GPUS)}\n```"
+
+    parts = [
+        answer("trainer", "**Transformers `Trainer`**, or an **`Accelerator`** loop"),
+        answer("torch", "**Plain PyTorch** with `DistributedDataParallel`"),
+        answer("lightning", "**Lightning**, with `Trainer(devices=args.devices)`"),
+    ]
+    return "\n\n".join(['<div class="answers" markdown="block" data-search-exclude>', *parts, "</div>"])
+
+
+def _choices(name: str, legend: str, options: dict[str, tuple[str, str]]) -> str:
+    labels = "".join(
+        f'<label><input type="radio" name="{name}" value="{value}"{attributes}{"" if number else " checked"}>'
+        f"<span>{label}</span></label>"
+        for number, (value, (label, attributes)) in enumerate(options.items())
+    )
+    return f"<fieldset><legend>{legend}</legend>{labels}</fieldset>"
+
+
+def _questions() -> str:
+    kinds: dict[str, tuple[str, str]] = {
+        name: (kind.label, f' data-batch="{kind.batch_flag}" data-accumulate="{kind.accumulation_flag}"')
+        for name, kind in _KINDS.items()
+    }
+    numbers = "".join(
+        f'<label>{label}<input type="number" name="{name}" value="{default}" min="1" max="{most}" required></label>'
+        for name, label, default, most in _NUMBERS
+    )
+    return (
+        f"<form>{_choices('kind', 'Your script uses', kinds)}"
+        f"{_choices('place', 'You run it from', {place: (label, '') for place, label in _PLACES.items()})}"
+        f'<div class="numbers">{numbers}</div></form>'
+    )
+
+
+def _code(role: str, text: str) -> str:
+    return f'<div class="highlight"><pre><code class="{role}" data-fill="{escape(text)}"></code></pre></div>'.replace(
+        "\n", "&#10;"
+    )
+
+
+def _instruction(template: Template) -> str:
+    if template.place == "notebook":
+        return "Write the script to a file from one cell, with `%%writefile train.py`. Then run this in the next:"
+    if template.place == "slurm":
+        return "Then submit it:"
+    if "several-nodes" in template.sizes:
+        return (
+            "On each machine, `export NODE_RANK=` its number, counting from 0, and `export MASTER_ADDR=` the address "
+            "of machine 0. Then run this on every one:"
+        )
+    return "Run this:"
+
+
+def _answer(template: Template) -> str:
+    prefix = "!" if template.place == "notebook" else ""
+    job_file = [
+        f"Save this as `{JOB_FILE}`, with the time, memory and CPUs that your job needs:",
+        _code("job-file", template.job_file or ""),
+    ]
+    modes = "".join(
+        f'<p class="claim-mode" data-mode="{mode}">{badge(mode)} {MEANINGS[mode]}</p>'
+        for mode in (Mode.SINGLE, Mode.DDP)
+    )
+    parts = [
+        f'<section markdown="block" hidden data-kinds="{" ".join(template.kinds)}" data-place="{template.place}" '
+        f'data-sizes="{" ".join(template.sizes)}">',
+        *(job_file if template.job_file else []),
+        _instruction(template),
+        _code("command", f"{prefix}{template.command} {{arguments}}"),
+        f'<aside class="claim" markdown="block">{modes}',
+        '<dl><div><dt>Processes</dt><dd class="processes" data-fill="{processes}"></dd></div>'
+        '<div><dt>Global batch</dt><dd class="global-batch" data-fill="{arithmetic}"></dd></div></dl>',
+        f'<p class="claim-status" markdown="span">Worked out for your numbers, from '
+        f"[a launch that is asserted](/recipes/{template.recipe}.md) on {machine(template.claim)}</p>",
+        "</aside>",
+        "</section>",
+    ]
+    return "\n\n".join(parts)
 
 
 def form() -> str:
-    raise NotImplementedError
+    parts = [
+        '<div class="chooser" markdown="block" data-search-exclude>',
+        _questions(),
+        '<p class="chooser-problem" role="alert">The chooser needs JavaScript. The recipes show the same commands.</p>',
+        '<div aria-live="polite" markdown="block">',
+        *map(_answer, templates()),
+        "</div>",
+        "</div>",
+    ]
+    return "\n\n".join(parts)

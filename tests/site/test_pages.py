@@ -1,0 +1,135 @@
+"""The built site, as a reader's browser gets it."""
+
+from functools import cache
+from urllib.parse import unquote, urljoin, urlsplit
+
+import pytest
+from bs4 import BeautifulSoup
+from support import ROOT
+
+from whichmode.claims.read import read_claims
+
+pytestmark = pytest.mark.launch
+
+PHONE, LAPTOP = {"width": 375, "height": 667}, {"width": 1280, "height": 720}
+# Other projects' READMEs link to these, so they can never move.
+LINKED_FROM_OUTSIDE = ["", "dp-vs-ddp/", "chooser/", "troubleshooting/"]
+STORIES = {
+    "slower with more GPUs": "recipes/segformer/",
+    "distributed training: True": "recipes/clip/",
+    "sampler crashes": "recipes/seq2seq-sampler/",
+    "does not spread": "recipes/gpt2-four-gpus/",
+    "ParallelMode": "parallel-modes/",
+}
+
+
+@cache
+def parsed(path):
+    return BeautifulSoup(path.read_text(), "html.parser")
+
+
+@cache
+def anchors(path):
+    return {tag["id"] for tag in parsed(path).find_all(id=True)}
+
+
+def broken_links(site, page):
+    for tag in parsed(site.folder / page / "index.html").select("a[href], link[href], [src]"):
+        url = urljoin(site.url + page, tag.get("href") or tag.get("src"))
+        if urlsplit(url).hostname != "127.0.0.1":
+            continue
+        path, _, fragment = unquote(url.removeprefix(site.url)).partition("#")
+        target = site.folder / path / "index.html" if (site.folder / path).is_dir() else site.folder / path
+        if not target.is_file() or (fragment and fragment not in anchors(target)):
+            yield f"{page}: {url}"
+
+
+def test_it_builds_strictly_without_torch(site):
+    assert site.build.returncode == 0, site.build.stderr
+
+
+def test_no_link_is_broken(site):
+    assert [link for page in site.pages for link in broken_links(site, page)] == []
+
+
+def test_pages_that_others_link_to_stay_put(site):
+    assert set(LINKED_FROM_OUTSIDE) <= set(site.pages)
+
+
+def test_every_claim_is_a_card_and_no_markup_is_left_over(site):
+    articles = {page: parsed(site.folder / page / "index.html").article for page in site.pages}
+    cards = sum(len(article.select(".claim")) for page, article in articles.items() if page != "chooser/")
+    assert cards == len(read_claims(ROOT / "docs", ROOT / "recipes"))
+    for page, article in articles.items():
+        code = ["code", "pre", "samp", "script", "style", "clipboard-copy"]
+        prose = "".join(text for text in article.strings if not text.find_parent(code))
+        if not page.startswith("notebooks/"):
+            assert not [mark for mark in ["::: ", "[!", "```", "--8<--", "](", "|--"] if mark in prose], page
+
+
+def test_every_page_fits_a_phone_and_loads_cleanly(site, page):
+    # Rule pages share one layout, so those with the longest word, error and example stand for the rest.
+    rule_pages = {each: parsed(site.folder / each / "index.html").article for each in site.pages if "rules/" in each}
+    measures = [
+        lambda each: max(map(len, rule_pages[each].get_text().split())),
+        lambda each: len(rule_pages[each].get_text()),
+        lambda each: len(rule_pages[each].select(".claim, table")),
+    ]
+    samples = {max(rule_pages, key=measure) for measure in measures}
+    page.set_viewport_size(PHONE)
+    too_wide = []
+    for each in (each for each in site.pages if each in samples or each not in rule_pages):
+        page.goto(site.url + each)
+        if page.evaluate("document.documentElement.scrollWidth") > PHONE["width"]:
+            too_wide.append(each)
+    assert too_wide == []
+
+
+def test_a_console_error_or_an_outside_request_is_noticed(page, complaints):
+    page.goto("chooser/")
+    page.evaluate("fetch(location.origin + '/outside-the-site').then(() => console.error('broken'))")
+    page.wait_for_function("true")
+    assert {"outside", "404", "console"} <= {each.split(": ")[1] for each in complaints}
+    page.close()
+    complaints.clear()
+
+
+@pytest.mark.parametrize("screen", [PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_the_first_screen_says_which_command_to_run(site, page, screen):
+    page.set_viewport_size(screen)
+    page.goto(site.url)
+    commands = page.locator(".answers pre > code").all()
+    assert [each.inner_text().split()[0] for each in commands] == ["accelerate", "torchrun", "python"]
+    box = commands[-1].bounding_box()
+    assert box["y"] + box["height"] <= screen["height"]
+
+
+def test_each_story_is_one_click_from_home(site):
+    rows = parsed(site.folder / "index.html").article.select("tbody tr")
+    for symptom, target in STORIES.items():
+        assert [row.a["href"] for row in rows if symptom in row.get_text()] == [target]
+
+
+def test_copy_gives_the_command_and_not_its_card(page):
+    page.goto("quickstart/")
+    page.locator(".highlight:has(+ .claim)").last.get_by_title("Copy to clipboard").click()
+    assert (
+        page.evaluate("navigator.clipboard.readText()")
+        == read_claims(ROOT / "docs" / "quickstart.md")[-1].command.strip()
+    )
+
+
+def test_a_notebook_shows_its_verdicts_and_downloads_whole(page):
+    page.goto("notebooks/dp-vs-ddp/")
+    assert [each.split(": ")[1] for each in page.locator(".whichmode-report").all_inner_texts()] == ["dp", "ddp"]
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download").click()
+    assert started.value.path().read_bytes() == (ROOT / "recipes" / "notebooks" / "dp-vs-ddp.ipynb").read_bytes()
+
+
+def test_dark_mode_follows_the_system_and_can_be_switched(site, page):
+    page.emulate_media(color_scheme="dark")
+    page.goto(site.url)
+    page.locator("body[data-md-color-scheme=slate]").wait_for()
+    page.get_by_title("Switch to light mode").click()
+    page.locator("body[data-md-color-scheme=default]").wait_for()

@@ -1,0 +1,59 @@
+"""Pasting an error, or typing a symptom, into the search box finds its page."""
+
+import pytest
+
+from whichmode import rules
+
+pytestmark = pytest.mark.launch
+
+ERRORS = {error: f"rules/{name}/" for name in rules.names() for error in rules.rule(name).errors}
+SYMPTOMS = {
+    "slower on 4 GPUs": "recipes/segformer/",
+    "training is slower with more GPUs": "recipes/segformer/",
+    "distributed training: True": "recipes/clip/",
+    "sampler crashes with DataParallel": "recipes/seq2seq-sampler/",
+    "n_gpu is 1": "recipes/gpt2-four-gpus/",
+    "GPT-2 multiple GPUs": "recipes/gpt2-four-gpus/",
+    "ParallelMode.NOT_DISTRIBUTED": "parallel-modes/",
+    "--local-rank": "rules/local-rank-argument/",
+}
+
+# The theme's own worker, through the same rewriting of queries. Drawing each list of results would take far longer.
+RANK_EACH = """async queries => {
+  const worker = new Worker(JSON.parse(document.querySelector("#__config").textContent).search);
+  const ask = (type, data) => new Promise(resolve => {
+    worker.onmessage = event => resolve(event.data.data);
+    worker.postMessage({type, data});
+  });
+  await ask(0, {...await (await fetch("search/search_index.json")).json(), options: {suggest: false}});
+  const ranked = [];
+  for (const query of queries) ranked.push((await ask(2, query)).items.map(page => page[0].location.split("#")[0]));
+  return ranked;
+}"""
+
+
+def misses(site, page, wanted, within):
+    page.goto(site.url)
+    ranked = dict(zip(wanted, page.evaluate(RANK_EACH, list(wanted)), strict=True))
+    return {query: found[:within] for query, found in ranked.items() if wanted[query] not in found[:within]}
+
+
+def test_each_error_in_the_catalogue_finds_its_page_first(site, page):
+    assert misses(site, page, ERRORS, within=1) == {}
+
+
+def test_an_error_is_found_with_a_logs_clutter_around_it(site, page):
+    cluttered = {f"node-17: [rank3]:[E114 09:41:07.532] {error}": target for error, target in ERRORS.items()}
+    assert misses(site, page, cluttered, within=3) == {}
+
+
+def test_each_storys_symptom_finds_its_page(site, page):
+    assert misses(site, page, SYMPTOMS, within=3) == {}
+
+
+def test_pasting_into_the_box_leads_to_the_page(site, page):
+    page.goto(site.url)
+    page.get_by_placeholder("paste an error").click()
+    page.keyboard.insert_text("finetune.py: error: unrecognized arguments: --local-rank=3")
+    page.locator(".md-search-result__link").first.click()
+    page.wait_for_url("**/rules/local-rank-argument/**")

@@ -1,0 +1,99 @@
+"""Launch commands with their numbers left open, each cut from a claim that the tests run."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from whichmode.claims.read import Claim, read_claims
+from whichmode.errors import InputError
+from whichmode.launch import ScriptKind
+from whichmode.textfile import read_text
+from whichmode_site.recipes import RECIPES
+
+Place = Literal["terminal", "slurm", "notebook"]
+Size = Literal["one-gpu", "one-node", "several-nodes"]
+
+JOB_FILE = "job.sbatch"
+_NUMBERS = {
+    "{gpus}": re.compile(r"(--(?:nproc[_-]per[_-]node|devices|gpus-per-node)[ =])\d+"),
+    "{nodes}": re.compile(r"(--(?:nnodes|num_nodes|num_machines|nodes)[ =])\d+"),
+    "{processes}": re.compile(r"(--num_processes[ =])\d+"),
+}
+_TASK_PER_GPU = re.compile(r"(--ntasks-per-node=)(?!1\b)\d+")
+_BATCH_FLAG = re.compile(r"[\s\\]+--(?:\w*batch_size|gradient_accumulation_steps|accumulate) \d+")
+_SCRIPT = re.compile(r"\btrain\w*\.py\b")
+_SUBMITTED = re.compile(r"(?<=^sbatch )\S+")
+
+
+def _opened(text: str) -> str:
+    for slot, number in _NUMBERS.items():
+        text = number.sub(rf"\1{slot}", text)
+    return _SCRIPT.sub("train.py", _TASK_PER_GPU.sub(r"\1{gpus}", text)).strip()
+
+
+def fill(text: str, gpus: int, nodes: int = 1) -> str:
+    for slot, number in {"{gpus}": gpus, "{nodes}": nodes, "{processes}": gpus * nodes}.items():
+        text = text.replace(slot, str(number))
+    return text
+
+
+@dataclass(frozen=True)
+class Template:
+    """The first healthy claim of `recipe` whose command starts with `start`, and the choices that it answers."""
+
+    kinds: tuple[ScriptKind, ...]
+    place: Place
+    sizes: tuple[Size, ...]
+    recipe: str
+    start: str
+
+    @cached_property
+    def claim(self) -> Claim:
+        for claim in read_claims(RECIPES / self.recipe):
+            if isinstance(claim, Claim) and claim.command.startswith(self.start):
+                healthy = claim.ends == "ok" and not claim.findings and claim.expected["mode"] in ("single", "ddp")
+                if healthy and not claim.untested:
+                    return claim
+        raise InputError(f"the chooser needs a healthy claim in recipes/{self.recipe} that starts with {self.start!r}")
+
+    @property
+    def command(self) -> str:
+        """Without the script's batch flags."""
+        return _SUBMITTED.sub(JOB_FILE, _opened(_BATCH_FLAG.sub("", self.claim.command)))
+
+    @property
+    def job_file(self) -> str | None:
+        submitted = _SUBMITTED.search(self.claim.command)
+        return _opened(read_text(self.claim.folder / submitted[0])) if submitted else None
+
+
+def templates() -> list[Template]:
+    """Made anew for each page, so that `mkdocs serve` follows the recipes."""
+    hugging_face: tuple[ScriptKind, ...] = ("trainer", "accelerate")
+    several: tuple[Size, ...] = ("one-node", "several-nodes")
+    one_machine: list[tuple[tuple[ScriptKind, ...], tuple[Size, ...], str, str]] = [
+        ((*hugging_face, "torch", "lightning"), ("one-gpu",), "causal-lm-trainer", "CUDA_VISIBLE_DEVICES=0 python"),
+        (("trainer",), ("one-node",), "causal-lm-trainer", "accelerate launch"),
+        (("accelerate",), ("one-node",), "causal-lm-accelerator", "accelerate launch"),
+        (("torch",), ("one-node",), "plain-torch", "torchrun"),
+        (("lightning",), ("one-node",), "lightning", "python"),
+    ]
+    places: tuple[Place, ...] = ("terminal", "notebook")
+    return [
+        *(
+            Template(kinds, place, sizes, recipe, start)
+            for place in places
+            for kinds, sizes, recipe, start in one_machine
+        ),
+        Template(hugging_face, "terminal", ("several-nodes",), "multi-node", "accelerate launch"),
+        Template(("torch",), "terminal", ("several-nodes",), "multi-node", "torchrun"),
+        Template(("lightning",), "terminal", ("several-nodes",), "multi-node", "MASTER_PORT="),
+        Template(hugging_face, "slurm", several, "slurm", "sbatch accelerate"),
+        # accelerate refuses --multi_gpu for one process.
+        Template(hugging_face, "slurm", ("one-gpu",), "slurm", "sbatch torchrun"),
+        Template(("torch",), "slurm", ("one-gpu", *several), "slurm", "sbatch torchrun"),
+        Template(("lightning",), "slurm", ("one-gpu", *several), "slurm", "sbatch lightning"),
+    ]
