@@ -1,0 +1,55 @@
+"""BROKEN: train.py, evaluating through the DDP wrapper on rank 0 alone."""
+
+# whichmode: ignore-file[collective-on-some-ranks]
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+
+@torch.no_grad()
+def accuracy(model: nn.Module, device: torch.device) -> float:
+    model.eval()
+    features = torch.randn(256, 8).to(device)
+    return (model(features).argmax(dim=1) == features[:, :4].argmax(dim=1)).float().mean().item()
+
+
+def train(device: torch.device, rank: int, world_size: int) -> None:
+    torch.manual_seed(0)
+    features = torch.randn(144, 8)
+    dataset = TensorDataset(features, features[:, :4].argmax(dim=1))
+    loader = DataLoader(dataset, batch_size=8, sampler=DistributedSampler(dataset))
+
+    model = nn.Sequential(nn.Linear(8, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 4)).to(device)
+    model = DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.2)
+    if rank == 0:
+        print(f"DDP, with a global batch of 8 x {world_size} = {8 * world_size}")
+
+    for epoch in range(2):
+        loader.sampler.set_epoch(epoch)
+        model.train()
+        for inputs, labels in loader:
+            loss = nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        if rank == 0:
+            score = accuracy(model, device)  # WRONG: the wrapper broadcasts the BatchNorm buffers.
+            print(f"epoch {epoch}: accuracy {score:.2f}")
+            torch.save(model.module.state_dict(), "model.pt")
+        dist.barrier()
+
+
+if __name__ == "__main__":
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    train(device, dist.get_rank(), dist.get_world_size())
+    dist.destroy_process_group()

@@ -1,0 +1,45 @@
+"""Healthy DDP. Start it with torchrun."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+
+def train(device: torch.device, rank: int, world_size: int) -> None:
+    torch.manual_seed(0)
+    features = torch.randn(128, 8)
+    dataset = TensorDataset(features, features[:, :4].argmax(dim=1))
+    loader = DataLoader(dataset, batch_size=8, sampler=DistributedSampler(dataset))
+
+    model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4)).to(device)
+    model = DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.8)
+    if rank == 0:
+        print(f"meant to be DDP, with a global batch of 8 x {world_size} = {8 * world_size}")
+
+    for epoch in range(3):
+        loader.sampler.set_epoch(epoch)
+        for inputs, labels in loader:
+            logits = model(inputs.to(device))
+            loss = nn.functional.cross_entropy(logits, labels.to(device))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        scheduler.step()
+        if rank == 0:
+            print(f"epoch {epoch}: {len(loader)} updates, loss {loss.item():.3f}")
+
+
+if __name__ == "__main__":
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    train(device, dist.get_rank(), dist.get_world_size())
+    dist.destroy_process_group()
