@@ -5,9 +5,8 @@ import socket
 
 import torch
 from accelerate import Accelerator
-from torch.utils.data import DataLoader
-
 from task import add_arguments, load, next_token_loss
+from torch.utils.data import DataLoader
 
 
 def main() -> None:

@@ -2,7 +2,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-
 from cluster.hosts import two_hosts
 from cluster.scheduler import running_slurm
 
