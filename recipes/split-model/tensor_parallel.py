@@ -1,0 +1,45 @@
+"""Train a model whose weight matrices are each cut across the GPUs, with one process per GPU."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from transformers import AutoModelForCausalLM
+from transformers.distributed import DistributedConfig
+
+import inputs
+
+
+def main() -> None:
+    parser = inputs.make_parser(__doc__)
+    args = parser.parse_args()
+    world_size = int(os.environ.get("WORLD_SIZE", 1))
+    if world_size < 2:
+        parser.error("this needs two or more processes. Start it with: torchrun --nproc_per_node 2 tensor_parallel.py")
+
+    # from_pretrained joins the process group, takes this process's GPU, and reads only its slice of each matrix.
+    with inputs.model_source(args) as source:
+        split = DistributedConfig(tp_size=world_size)
+        model = AutoModelForCausalLM.from_pretrained(source, distributed_config=split, dtype=torch.float32).train()
+    # Norms stay whole while matrices are cut, and the batched optimizer kernels cannot mix the two kinds.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, foreach=False)
+    first = dist.get_rank() == 0
+    if first:
+        print(f"mode: split, tensor parallel over {world_size} processes")
+        print(f"global batch: {args.batch_size}")
+
+    for step, batch in enumerate(inputs.batches(args), start=1):
+        batch = batch.to(model.device)
+        loss = model(input_ids=batch, labels=batch, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if first:
+            print(f"update {step}: loss {loss.item():.4f}")
+    if args.save:
+        model.save_pretrained(args.save)  # every process calls it to gather the slices; only the first writes
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
