@@ -29,8 +29,36 @@ HANDLING = "\nDuring handling of the above exception, another exception occurred
 BARS = "".join(f"\r {step}%|#   | {step}/100 [00:01<00:09]" for step in range(1, 20)) + "\n"
 BIND = "[W socket.cpp] The server socket has failed to bind to [::]:29400 (Address already in use).\n"
 SLURM = "slurmstepd: error: *** JOB 7 ON gpu1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
+P2P = "gpu1:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/IPC\n"
+TRAINER = '  File "/lib/python3.11/transformers/trainer.py", line 9, in compute_loss\n'
+WRAPPER = '"/lib/python3.11/torch/nn/parallel/data_parallel.py", line 9, in forward'
+NO_PARAMS = "RuntimeError: DDP expects same model across all ranks, while rank 1 has inconsistent 0 params."
+UNNUMBERED = (timeout(0, 1) + timeout(1, 1)).replace("SeqNum=1, ", "")
+GLOO = "RuntimeError: Timed out waiting 1800000ms for recv operation to complete"
 
 FAILED = {
+    "Trainer's wrapper": (TRAINER + traceback(OOM, frame=WRAPPER), ["gpu-out-of-memory", "silent-dataparallel"]),
+    "FSDP's frame is not DataParallel's": (
+        TRAINER + traceback(OOM, frame=WRAPPER.replace("nn/parallel/", "fsdp/fully_sharded_")),
+        ["gpu-out-of-memory"],
+    ),
+    "logs joined after a crash": (traceback(OOM) + BARS, ["gpu-out-of-memory"]),
+    "every rank redraws its bar": (traceback(BAD) + " 9%|# | 9/100 [00:01<00:09]\n" * 8, ["unknown-error"]),
+    "stopped right after P2P set-up": (P2P + SLURM, ["first-collective-hangs"]),
+    "interrupted right after P2P set-up": (P2P + traceback("KeyboardInterrupt"), ["first-collective-hangs"]),
+    "stopped long after P2P set-up": (P2P + "working\n" * 9 + SLURM, ["job-stopped"]),
+    "collectives without numbers": (P2P + UNNUMBERED, ["first-collective-hangs"]),
+    "collectives without numbers or set-up": (UNNUMBERED, ["collective-timeout"]),
+    "no parameters arrived": (timeout(0, 1) + timeout(1, 1) + traceback(NO_PARAMS, 0), ["first-collective-hangs"]),
+    "only rank 0 logs": ("rank 0: epoch 3 done\n" + timeout(1), ["collective-timeout"]),
+    "ran dry, then timed out too": (
+        "[rank 0] step 9\n[rank 1] epoch 3 done\n[rank 1] waiting at the barrier\n" + timeout(0) + timeout(1, 813),
+        ["uneven-batches"],
+    ),
+    "ran dry, and gloo timed out": ("rank 1: epoch 3 done\n" + traceback(GLOO, 0), ["uneven-batches"]),
+    "the shell says killed": ("Loading shards\nKilled\n", ["process-killed"]),
+    "no launcher on the path": ("/var/spool/slurm_script: line 9: torchrun: command not found\n", ["unknown-error"]),
+    "syslog's escapes": ("#015 0%| | 0/9#015" + traceback(f"#033[31m{OOM}#033[0m"), ["gpu-out-of-memory"]),
     "echo printed first": (traceback(PEER, 0) + traceback(OOM, 1) + banner(), ["gpu-out-of-memory"]),
     "timeouts follow a death": (traceback(BAD, 1) + timeout(0) + banner(-6), ["unknown-error"]),
     "an error follows a timeout": (timeout(0) + traceback(BAD, 0), ["collective-timeout"]),
@@ -66,6 +94,11 @@ FAILED = {
     ),
 }
 HEALTHY = {
+    "skipped a batch": "WARNING: skipping a batch: CUDA out of memory. Tried to allocate 2.00 GiB.\n" + BARS,
+    "cut after P2P set-up": P2P,
+    "cancelled by its owner": BARS + SLURM.replace(" DUE TO TIME LIMIT", ""),
+    "killed as a word": "Killed 3 stale workers\nEnemies Killed\n",
+    "a missing tool that is no launcher": "job.sh: line 3: module: command not found\n",
     "second agent on one host": BIND
     + "[E socket.cpp:500] [c10d] The server socket has failed to listen on any local network address.\n"
     + BARS,

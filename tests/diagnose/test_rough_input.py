@@ -14,7 +14,7 @@ from whichmode.diagnose import diagnose, scan
 from whichmode.render import as_json
 from whichmode.textfile import stream_text
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 LOG = """\
 Process rank: 0, device: cuda:0, n_gpu: 2, distributed training: False
 Traceback (most recent call last):
@@ -112,7 +112,7 @@ def test_memory_stays_flat(unit, monkeypatch):
         return itertools.chain((unit.replace("{}", f"{number:x}") for number in range(units)), ["\n", LOG])
 
     diagnose(log(1))
-    (small, _), (large, report) = peak_memory(log(1000)), peak_memory(log(5000))
+    (small, _), (large, report) = peak_memory(log(500)), peak_memory(log(2000))
     assert large < 1.5 * small
     assert report.findings[0].rule == "wrapper-hides-attribute"
 

@@ -16,6 +16,7 @@ INSTALLED = ("torch", "accelerate", "transformers", "lightning", "deepspeed")
 # These errors mean their rule only beside another line.
 CONTEXT = {
     "dataparallel-vector-loss": "UserWarning: Was asked to gather along dimension 0",
+    "dataparallel-cannot-split": "UserWarning: Was asked to gather along dimension 0",
     "buffers-changed-in-place": "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:",
     "first-collective-hangs": (
         "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1, OpType=ALLREDUCE,"

@@ -34,12 +34,23 @@ TWO = process(0) + process(1)
 START = "GPU available: True (cuda), used: True\n"
 DEVICES = "LOCAL_RANK: 0 - CUDA_VISIBLE_DEVICES: [0,1]\n"
 EPOCH = "Epoch 0:  40%|████      | 80/200 [01:20<02:00,  1.00s/it]\n"
+SEVERAL = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default, to avoid\n"
+UNFILLED = ["rendezvous-unfilled"]
 DP = ["silent-dataparallel"]
 
 # log, --gpus, mode, processes, global batch, rules that warn
 CASES = {
     "empty": ("", None, "unknown", None, None, []),
     "distributed true alone": (process(0), 4, "unknown", None, None, []),
+    "distributed true on one gpu": (process(0), 1, "single", 1, None, []),
+    "no rank in the line": ("device: cuda n_gpu: 4, distributed training: False\n", None, "dp", 1, None, DP),
+    "printed arguments": ("TrainingArguments(\n_n_gpu=4,\n)\n" + batch(8, 32), None, "dp", 1, 32, DP),
+    "printed arguments under a launcher": ("_n_gpu=1,\n" + batch(8, 32), None, "ddp", 4, 32, []),
+    "rank -1 everywhere": (process(-1, device="cuda:0") + process(-1, device="cuda:1"), 2, "ddp", 2, None, []),
+    "torchrun's notice": (SEVERAL + batch(8, 32), 4, "ddp", 4, 32, []),
+    "torchrun's notice, perhaps on the CPU": (SEVERAL + batch(8, 32), None, "unknown", 4, 32, []),
+    "lightning alone twice": ((START + members(1, 0)) * 2 + EPOCH, 2, "unknown", None, None, []),
+    "lightning waits until cancelled": (members(4, 0) + "KeyboardInterrupt\n", 4, "fails", None, None, UNFILLED),
     "one gpu": (process(-1, distributed=False), None, "single", 1, None, []),
     "one gpu accumulating": (process(0) + batch(4, 32, 8), 1, "single", 1, 32, []),
     "n_gpu": (process(-1, 4, distributed=False), None, "dp", 1, None, DP),

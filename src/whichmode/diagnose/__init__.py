@@ -29,8 +29,8 @@ def _waste(log: Log, status: Status, verdict: Verdict, gpus: int | None) -> list
     """Launches that work, and leave speed on the table."""
     if hit := dataparallel_proof(log, status):
         line, evidence = hit.line.number, [hit.quote()]
-        trainer = any(map(log.holds, ("trainer", "process", "adjusted")))
-        if not trainer and log.holds("own-dataparallel"):
+        trainer = any(map(log.holds, ("trainer", "process", "adjusted", "per-device")))
+        if not trainer and log.holds("dataparallel-frame"):
             message = "the job runs under nn.DataParallel, and no Trainer is in its traceback"
             return [finding("explicit-dataparallel", message, line=line, evidence=evidence)]
         chosen = "Trainer fell back to" if trainer else "the job runs under"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from whichmode.diagnose.exceptions import Raised
-from whichmode.diagnose.hangs import explain_lost_peer, explain_start, explain_timeout, name_ranks
+from whichmode.diagnose.hangs import explain_lost_peer, explain_silence, explain_start, explain_timeout, name_ranks
 from whichmode.diagnose.scan import Log, Seen
 from whichmode.diagnose.signatures import Signature
 from whichmode.launch import count
@@ -20,10 +20,10 @@ def matched(log: Log, *roles: str) -> dict[Signature, Seen]:
     """The signature that speaks for each rule, in the order of the log."""
     speaking: dict[str, Signature] = {}
     for signature in sorted(log.faults, key=lambda each: each.order):
-        if signature.role in roles and (not signature.when or log.holds(signature.when)):
+        if not signature.when or log.holds(signature.when):
             speaking.setdefault(signature.rule, signature)
     ordered = sorted(speaking.values(), key=lambda each: (log.faults[each].first.line.number, each.rule))
-    return {signature: log.faults[signature] for signature in ordered}
+    return {signature: log.faults[signature] for signature in ordered if signature.role in roles}
 
 
 def _known(signature: Signature, seen: Seen) -> Finding:
@@ -39,7 +39,7 @@ def _known(signature: Signature, seen: Seen) -> Finding:
 
 
 def _findings(log: Log, role: str) -> list[Finding]:
-    return [_known(signature, seen) for signature, seen in matched(log, role).items()]
+    return [_known(signature, seen) for signature, seen in matched(log, role).items() if not log.survived(signature)]
 
 
 def _unknown(raised: Raised) -> Finding:
@@ -75,13 +75,19 @@ def _without_cause(log: Log) -> list[Finding]:
 
 def _start_up(log: Log, symptoms: list[Finding]) -> list[Finding]:
     """Ranks that never joined explain a timeout or a kill, but not an error of another kind."""
-    start = explain_start(log)
-    waited = ("rendezvous-unfilled", "job-stopped", "collective-timeout")
+    absent = explain_start(log)
+    start = absent or explain_silence(log)
+    waited = ("rendezvous-unfilled", "job-stopped", "collective-timeout") if absent else ("job-stopped",)
     if start and symptoms and symptoms[0].rule in waited:
         return [start, *symptoms]
-    if start and not symptoms and not _without_cause(log):
-        return [replace(start, severity="warning", message=f"the log ends in start-up: {start.message}")]
-    return symptoms
+    if not start or symptoms or _without_cause(log):
+        return symptoms
+    if log.holds("interrupted"):
+        return [start]
+    # The job may yet go on, or the log may have been cut here.
+    return [
+        replace(start, severity="warning" if absent else "info", message=f"the log ends in start-up: {start.message}")
+    ]
 
 
 def _fold(root: Finding, followers: list[Finding], echoes: int) -> Finding:
@@ -121,6 +127,10 @@ def errors(log: Log, world: int | None) -> list[Finding]:
 
 def notes(log: Log) -> list[Finding]:
     found = _findings(log, "note")
+    for signature, seen in matched(log, "cause").items():
+        if log.survived(signature):
+            caught = _known(signature, seen)
+            found.append(replace(caught, severity="info", message=f"training continued after this: {caught.message}"))
     if (raised := log.exceptions.survived) and not log.holds("failed"):
         message = f"training continued after an unknown error: {raised.text}"
         found.append(replace(_unknown(raised), severity="info", message=message, fix=None))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from whichmode.diagnose.template import Template
 
+_TIMED_OUT = "Rank {rank:d}] Watchdog caught collective operation timeout: WorkNCCL("
 _TEXTS = {
     # Trainer and the example scripts. Some versions print no comma after n_gpu.
     "process": ["Process rank: {rank:d}, device: {device}, n_gpu: {gpus:d}"],
+    "n-gpu": ["n_gpu: {gpus:d}, distributed training", "n_gpu: {gpus:d} distributed training", "^_n_gpu={gpus:d},$"],
+    "own-gpu": ["device: cuda:{rank:d}, n_gpu: 1, distributed training: True"],
     "process-of-world": ["Process rank: {rank:d}, world size: {world:d}, device: {device},"],
     "distributed-true": ["distributed training: True"],
     "distributed-false": ["distributed training: False"],
@@ -33,8 +36,11 @@ _TEXTS = {
         "There is an imbalance between your GPUs",
         "replicas = self.replicate(self.module",
         "return self.gather(outputs, self.output_device)",
+        "nn/parallel/replicate.py",
+        "in reduce_add_coalesced",
     ],
-    "own-dataparallel": ["data_parallel.py {} in forward"],
+    # On one GPU the wrapper only passes through, so its frame alone proves nothing.
+    "dataparallel-frame": ["parallel/data_parallel.py", "parallel\\data_parallel.py"],
     "ddp": [
         "Reducer buckets have been rebuilt in this iteration",
         "Grad strides do not match bucket view strides",
@@ -49,7 +55,13 @@ _TEXTS = {
         'deepspeed/runtime/engine.py", line',
     ],
     "split": ["You have loaded a model on multiple GPUs. `is_model_parallel` attribute will be force-set"],
+    "several": ["Setting OMP_NUM_THREADS environment variable for each process to be 1 in default"],
+    "notebook-launcher": ["in notebook_launcher", "Launching training on {} GPUs", "Launching training on {} CUDAs"],
     # How far the job got.
+    "p2p": ["via P2P/"],
+    "nccl-ready": ["via P2P/", "NCCL INFO Connected all", "Init COMPLETE"],
+    "traceback": ["Traceback (most recent call last)"],
+    "interrupted": ["^KeyboardInterrupt$", "CANCELLED AT {} ***"],
     "launcher": ["ChildFailedError", "ProcessRaisedException", "torch/nn/parallel/distributed.py"],
     "failed": ["failed (exitcode:", "exits with return code =", "Exited with exit code"],
     "setting-up": ["in init_process_group", "in next_rendezvous", "in parse_args_into_dataclasses"],
@@ -57,8 +69,6 @@ _TEXTS = {
     "loader-worker": ["in DataLoader worker process"],
     "finished": ["'train_runtime':", "Training completed. Do not forget", "`Trainer.fit` stopped:"],
     # Which collective a rank gave up on.
-    "waits": [
-        "Rank {rank:d}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence:d}, OpType={operation},"
-    ],
+    "waits": [_TIMED_OUT + "SeqNum={sequence:d}, OpType={operation},", _TIMED_OUT + "OpType={operation},"],
 }
 CLUES = [(Template(text), name) for name, texts in _TEXTS.items() for text in texts]

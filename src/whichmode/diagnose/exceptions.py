@@ -13,6 +13,8 @@ _NAMED_LIKE_ONE = re.compile(rf"(?<![\w.]){_NAME}(?:[A-Z]\w{{0,60}})?(?:Error|Ex
 _AFTER_FRAMES = re.compile(rf"{_NAME}[A-Z][a-z]\w{{0,60}}(?=: |$)")
 _WITHOUT_PYTHON = re.compile(
     r" {0,4}what\(\): |[\w.-]{1,80}: error: (?:unrecognized|the following|argument)|\S{1,200}: can't open file"
+    r"|(?:\S{1,200}: ){0,2}(?:line [0-9]{1,6}: )?(?:python[0-9.]{0,5}|torchrun|accelerate|deepspeed|[sm]\w{0,2}run): "
+    r"command not found|s(?:run|batch): error: (?:Unable to|Batch job)|There are not enough slots available"
 )
 _FRAME = re.compile(r' {0,12}File "(?P<file>[^"]{1,400})", line (?P<line>[0-9]{1,9})')
 _LIBRARY = re.compile(r"-packages[/\\]|[/\\]lib[/\\]python|^<")
@@ -60,6 +62,7 @@ class Exceptions:
         self.unknown: list[Raised] = []
         self.survived: Raised | None = None  # the first unknown one after which the job went on
         self.first_echo: Raised | None = None
+        self.last_raised: Line | None = None
         self.echoes = 0
         self.cut_off: Line | None = None  # a traceback whose exception has not come
         self._streams: dict[int | None, _Stream] = {}
@@ -108,6 +111,7 @@ class Exceptions:
             if _WRAPS_ANOTHER.search(line.text):
                 raised.kind = "wrapper"
             stream.last = self._open[rank] = raised
+            self.last_raised = line
         stream.in_traceback = stream.after_frame = stream.harmless = stream.chained = False
         stream.frame = self.cut_off = None
 

@@ -16,6 +16,7 @@ _OUT_OF_DATA = re.compile(
 )
 _SIDE_WORK = re.compile(r"(?i)\b(?:evaluat|validat|saving|checkpoint)")
 _SHOWN = 4
+_NEXT_FEW_LINES = 3
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -33,7 +34,29 @@ def name_ranks(ranks: Iterable[int]) -> str:
 def stuck_in_first_collective(log: Log) -> bool:
     """DeepSpeed and FSDP make further groups, and each group counts its collectives from 1."""
     started = log.advanced or any(map(log.holds, ("forward", "deepspeed", "fsdp")))
-    return not started and {hit.numbers.get("sequence") for hit in log.waits.values()} == {1}
+    sequences = {hit.numbers.get("sequence") for hit in log.waits.values()}
+    # Older releases do not number collectives, and DDP's constructor issues several.
+    right_after_set_up = len(sequences) == 1 and _silent_since_set_up(log)
+    return not started and (sequences == {1} or right_after_set_up)
+
+
+def _silent_since_set_up(log: Log) -> bool:
+    """Whether nothing but the job's end follows NCCL's lines about peer-to-peer channels."""
+    if not log.holds("p2p") or log.advanced:
+        return False
+    endings = [*log.faults.values(), *(log.clues[name] for name in ("traceback", "interrupted") if name in log.clues)]
+    end = min((seen.first.line.number for seen in endings), default=log.last_line)
+    return 0 <= end - log.clues["nccl-ready"].last.line.number <= _NEXT_FEW_LINES
+
+
+def explain_silence(log: Log) -> Finding | None:
+    if not _silent_since_set_up(log):
+        return None
+    hit = log.clues["p2p"].last
+    message = (
+        "NCCL set up peer-to-peer (P2P) channels and no step followed; a job that stays there has broken P2P traffic"
+    )
+    return finding("first-collective-hangs", message, line=hit.line.number, evidence=[hit.quote()])
 
 
 def explain_lost_peer(log: Log) -> Finding | None:
@@ -53,24 +76,33 @@ def explain_timeout(log: Log, general: Finding, world: int | None) -> Finding:
     """The cause of a collective's timeout, where the log shows more than `general` says."""
     if not log.advanced and general.fix == rule(general.rule).help:
         general = replace(general, fix=f"{general.fix}; if no step ever ran, test with NCCL_P2P_DISABLE=1")
-    if not log.waits:
+    # gloo does not say which collective timed out, but torch puts the rank ahead of the error.
+    reporting = (seen.ranks for signature, seen in log.faults.items() if signature.rule == general.rule)
+    timed_out = set(log.waits) or {rank for ranks in reporting for rank in ranks}
+    if not timed_out:
         return general
     collectives = {(hit.numbers.get("sequence"), hit.values["operation"]): hit for hit in log.waits.values()}
-    evidence = [hit.quote() for hit in list(collectives.values())[:_SHOWN]]
-    waiting = name_ranks(log.waits)
-    absent = set(range(world or max(log.waits))) - set(log.waits)
+    evidence = [hit.quote() for hit in list(collectives.values())[:_SHOWN]] or general.evidence
+    waiting = name_ranks(timed_out)
+    absent = set(range(world or max(timed_out))) - timed_out
 
     def found(name: str, message: str, *quoted: str, fix: str | None = None) -> Finding:
         return finding(name, message, fix=fix, severity="error", line=general.line, evidence=[*quoted, *evidence])
 
+    dry = {rank for rank, line in log.last_words.items() if _OUT_OF_DATA.search(line.text)}
     for rank, line in log.last_words.items():
-        if rank not in log.waits and _SIDE_WORK.search(line.text):
+        if rank not in timed_out and _SIDE_WORK.search(line.text):
             message = f"{waiting} timed out in a collective while rank {rank} was evaluating or saving on its own"
             fix = "evaluate and save on every rank; if rank 0 is only slow, raise the timeout (Trainer: --ddp_timeout)"
             return found("collective-timeout", message, line.quote(), fix=fix)
-        if rank not in log.waits and _OUT_OF_DATA.search(line.text):
-            message = f"rank {rank} ran out of batches while {waiting} still waited in a collective: uneven batches"
-            return found("uneven-batches", message, line.quote())
+        # Rank 0 is often the only one that logs, and a rank that ran dry may time out too, in its next collective.
+        # In both cases the others must show that they had batches left.
+        others = timed_out & set(log.last_words) if rank == 0 or rank in timed_out else timed_out
+        if rank in dry and (busy := others - dry):
+            message = f"rank {rank} ran out of batches while {name_ranks(busy)} still waited in a collective"
+            return found("uneven-batches", f"{message}: uneven batches", line.quote())
+    if not log.waits:
+        return general
     if len({sequence for sequence, _ in collectives}) < len(collectives):
         message = (
             "the ranks timed out in different collectives at the same point, so they took different paths: "

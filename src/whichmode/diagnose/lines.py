@@ -12,7 +12,9 @@ LONGEST = 4096  # a longer line is read in pieces, which share its number
 _QUOTED = 240
 
 # The escape character itself is often lost in pasting.
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]|(?:\^\[|\u241b|\ufffd)?\[[0-9]{1,2}(?:;[0-9]{1,3}){0,6}m(?!s\b)")
+_COLOUR = re.compile(
+    r"\x1b\[[0-9;?]{0,24}[A-Za-z]|(?:\^\[|#033|\u241b|\ufffd)?\[[0-9]{1,2}(?:;[0-9]{1,3}){0,6}m(?!s\b)"
+)
 _PREFIX = re.compile(
     r"""[ ]{0,4}(?:
         \[(?:rank|default)[ ]?(?P<named>[0-9]{1,5})\]:?                     # torch, torchrun --tee
@@ -50,7 +52,7 @@ class Line(NamedTuple):
 def _split(line: str) -> list[str]:
     """The redraws of a progress bar, with long ones cut, at a space if there is one so that a secret stays whole."""
     pieces = []
-    for text in line.split("\r"):
+    for text in line.replace("#015", "\r").split("\r"):  # as syslog and CloudWatch store a carriage return
         start = 0
         while len(text) - start > LONGEST:
             end = text.rfind(" ", start + LONGEST // 2, start + LONGEST) + 1 or start + LONGEST

@@ -17,10 +17,13 @@ from whichmode.diagnose.template import Page, Template, Values, numbers
 _PAGE = 2**17  # characters searched at a time
 _OVERLAP = 4096  # more than any template spans
 _MOST_RANKS = 10**5
-_BARS_AFTER_A_CRASH = 5  # tqdm redraws its bar as a process ends
+_STEPS_AFTER_A_CRASH = 5  # tqdm redraws its bar as a process ends, and the other ranks may take a step more
 
 _TRAINING_STEP = re.compile(r"\{'loss': |(?i:\b(?:step|iter|epoch)\w{0,6}\W{0,3}[0-9].{0,80}?loss\W{1,3}[0-9])")
-_TRAINING_BAR = re.compile(r" {0,4}(?:(?:Epoch|Steps?|Train)[\w /]{0,20}: {1,3})?[0-9]{1,3}%\|[^|]{0,300}\| {0,9}[1-9]")
+_TRAINING_BAR = re.compile(
+    r" {0,4}(?:(?:Epoch|Steps?|Train)[\w /]{0,20}: {1,3})?[0-9]{1,3}%\|[^|]{0,300}\| {0,9}(?P<step>[1-9][0-9]{0,12})"
+)
+_ONLY_WAITS = re.compile(r"(?i)waiting|barrier")
 _OWN_RANK = re.compile(r"(?i:\[?rank)[ =:]{0,2}([0-9]{1,5})\b")
 
 
@@ -55,6 +58,8 @@ class Log:
     waits: dict[int, Hit] = field(default_factory=dict)  # the earliest collective on which each rank timed out
     last_words: dict[int, Line] = field(default_factory=dict)  # of each rank, before the first such timeout
     advanced: bool = False  # a training step ended
+    went_on_at: int = 0  # the job was surely still training on this line, so it survived whatever came before
+    last_line: int = 0
 
     def number(self, clue: str, name: str) -> int | None:
         return self.clues[clue].last.numbers.get(name) if clue in self.clues else None
@@ -67,7 +72,22 @@ class Log:
         return bool(self.advanced or self.holds("registered") or listed_after)
 
     def holds(self, clue: str) -> bool:
-        return clue in self.clues or (clue == "dataparallel" and "replica" in self.clues)
+        return bool(self.dataparallel_hits) if clue == "dataparallel" else clue in self.clues
+
+    @property
+    def dataparallel_hits(self) -> list[Hit]:
+        # Trainer wraps a model only when it sees several GPUs.
+        names = ["replica", "dataparallel", *(["dataparallel-frame"] if "trainer" in self.clues else [])]
+        return [self.clues[name].first for name in names if name in self.clues]
+
+    def job_went_on(self, line: Line) -> None:
+        self.went_on_at = line.number
+        self.exceptions.job_went_on(surely=True)
+
+    def survived(self, signature: Signature) -> bool:
+        """Whether the script caught this fault and trained on. Logs that were joined also show steps after a crash."""
+        crashed = signature.role != "cause" or self.holds("failed") or self.holds("traceback")
+        return not crashed and self.faults[signature].last.line.number < self.went_on_at
 
 
 _Found = tuple[Signature | str | None, int, Values]  # a fault, a clue or an echo; its column; its values
@@ -124,7 +144,7 @@ def _note(log: Log, meaning: Signature | str, hit: Hit) -> None:
 
 def read_log(chunks: Iterable[str]) -> Log:
     log = Log()
-    bars = 0
+    steps: set[str] = set()  # that progress bars have shown since the last sign of trouble
     for line, found in _annotated(clean_lines(chunks)):
         known = echo = from_launcher = False
         for meaning, column, values in found:
@@ -135,20 +155,25 @@ def read_log(chunks: Iterable[str]) -> Log:
             if isinstance(meaning, Signature):
                 known |= meaning.role in ("cause", "symptom") and (not meaning.when or log.holds(meaning.when))
             elif meaning == "finished":
-                log.exceptions.job_went_on(surely=True)
+                log.job_went_on(line)
             from_launcher |= meaning == "failed"
         log.exceptions.read(line, known=known, echo=echo, from_launcher=from_launcher)
-        if "%|" in line.text and _TRAINING_BAR.match(line.text):
+        log.last_line = line.number
+        if known or line in (log.exceptions.last_raised, log.exceptions.cut_off):
+            steps.clear()
+        if "%|" in line.text and (bar := _TRAINING_BAR.match(line.text)):
             log.advanced = True
-            bars = bars + 1 if log.exceptions.unsettled else 0
-            if bars > _BARS_AFTER_A_CRASH:
-                log.exceptions.job_went_on(surely=True)
+            steps.add(bar["step"])
+            if len(steps) > _STEPS_AFTER_A_CRASH:
+                steps.clear()
+                log.job_went_on(line)
         elif (not log.advanced or log.exceptions.unsettled) and _TRAINING_STEP.search(line.text):
             log.advanced = True
             log.exceptions.job_went_on(surely=False)
         if not log.waits:
             own = _OWN_RANK.match(line.text)
-            if (rank := int(own[1]) if own else line.rank) is not None:
+            rank = int(own[1]) if own else line.rank
+            if rank is not None and not _ONLY_WAITS.search(line.text):
                 log.last_words[rank] = line
     log.exceptions.close()
     return log

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from whichmode.diagnose.causes import matched
@@ -13,6 +14,7 @@ from whichmode.report import Finding, Hardware, Mode, Verdict
 _UNDECIDED = "a log with Trainer's `--log_level info` lines would decide it, and so would `whichmode run`"
 _NO_ENGINE = "no FSDP, which prints the same status lines"
 _NO_DEVICE_MAP = "no device_map spreads the model over several GPUs"
+_NEVER_MET = ("duplicate-ranks", "rendezvous-unfilled", "first-collective-hangs")
 _ENGINES = {"DEEPSPEED": Mode.DEEPSPEED, "FSDP": Mode.FSDP, "MULTI_GPU": Mode.DDP, "MULTI_CPU": Mode.DDP}
 
 
@@ -23,7 +25,7 @@ class Status:
     batch: Batch | None
     total: int | None
     n_gpu: int | None  # Trainer's count for one process
-    ranks: int  # how many different ones printed Trainer's status line
+    ranks: Mapping[int, int]  # how often each printed Trainer's status line
     world: int | None
     environment: str | None  # accelerate's DistributedType
     hardware: Hardware | None
@@ -39,14 +41,16 @@ def read_status(log: Log) -> Status:
         replicas, left_over = divmod(total, per_device * accumulation)
         batch = None if left_over else Batch(per_device, replicas, accumulation)
     described = [log.clues[name].last for name in ("process", "process-of-world", "environment") if name in log.clues]
-    device = described[0].values["device"] if described else ""
+    device = described[0].values["device"] if described else "cuda" if log.number("n-gpu", "gpus") else ""
     worlds = (log.number(name, "world") for name in ("registered", "member", "environment", "process-of-world"))
     environment = log.clues["environment"].last.values["kind"] if log.holds("environment") else None
+    # Transformers 5 prints rank -1 in every process, so there only the device tells them apart.
+    printed = (log.clues[name].ranks for name in ("process", "own-gpu") if name in log.clues)
     return Status(
         batch=batch,
         total=total,
-        n_gpu=log.number("process", "gpus"),
-        ranks=len(log.clues["process"].ranks) if log.holds("process") else 0,
+        n_gpu=log.number("n-gpu", "gpus") if log.holds("n-gpu") else log.number("process", "gpus"),
+        ranks=max(printed, key=len, default={}),
         world=next((world for world in worlds if world and 0 < world < 10**5), None),
         environment=environment and environment.partition("Backend")[0].rpartition(".")[2],
         hardware="gpu" if device.startswith("cuda") else "cpu" if device == "cpu" else None,
@@ -55,8 +59,7 @@ def read_status(log: Log) -> Status:
 
 def proof(log: Log, mode: str) -> Hit | None:
     """A line that only this mode prints."""
-    clues = ("replica", "dataparallel") if mode == "dp" else (mode,)
-    hits = [log.clues[clue].first for clue in clues if clue in log.clues]
+    hits = log.dataparallel_hits if mode == "dp" else [log.clues[mode].first] if log.holds(mode) else []
     hits += [seen.first for signature, seen in log.faults.items() if signature.proves == mode]
     return min(hits, key=lambda hit: hit.line.number, default=None)
 
@@ -70,7 +73,11 @@ def dataparallel_proof(log: Log, status: Status) -> Hit | None:
     ):
         return log.clues["adjusted"].last
     held_back = log.holds("split") or log.holds("deepspeed") or (status.batch and status.batch.replicas == 1)
-    return log.clues["process"].last if (status.n_gpu or 0) > 1 and not held_back else None
+    return _counts_gpus(log) if (status.n_gpu or 0) > 1 and not held_back else None
+
+
+def _counts_gpus(log: Log) -> Hit | None:
+    return next((log.clues[name].last for name in ("n-gpu", "process") if log.holds(name)), None)
 
 
 def _verdict(mode: Mode, reason: str, processes: int | None = None, *assumptions: str) -> Verdict:
@@ -80,30 +87,31 @@ def _verdict(mode: Mode, reason: str, processes: int | None = None, *assumptions
 def _never_started(log: Log, errors: list[Finding]) -> bool:
     if not errors or errors[0].severity != "error" or log.advanced or log.holds("forward") or log.holds("replica"):
         return False
-    if errors[0].rule in ("duplicate-ranks", "rendezvous-unfilled") or stuck_in_first_collective(log):
+    if errors[0].rule in _NEVER_MET or stuck_in_first_collective(log):
         return True
     reported = {each.rule for each in errors}
     speaking = matched(log, "cause", "symptom", "hint")
     return log.holds("setting-up") or any(each.proves == "fails" and each.rule in reported for each in speaking)
 
 
-def _processes(log: Log, status: Status, gpus: int | None) -> int | None:
+def _processes(status: Status, gpus: int | None) -> int | None:
     """The size of a job of several processes."""
     if status.world:
         return status.world
-    if status.batch and status.batch.replicas >= max(status.ranks, 2):
+    ranks = len(status.ranks)
+    if status.batch and status.batch.replicas >= max(ranks, 2):
         return status.batch.replicas
     # Trainer prints local ranks, so they repeat on further nodes, and a pasted log may lack the last ones.
-    whole = status.ranks > 1 and log.clues["process"].ranks == dict.fromkeys(range(status.ranks), 1)
-    return status.ranks if whole and gpus in (None, status.ranks) else None
+    whole = ranks > 1 and status.ranks == dict.fromkeys(range(ranks), 1)
+    return ranks if whole and gpus in (None, ranks) else None
 
 
 def _proven(log: Log, status: Status, gpus: int | None) -> Verdict | None:
-    several = status.ranks > 1 or (status.world or 0) > 1
+    several = len(status.ranks) > 1 or (status.world or 0) > 1
     if hit := dataparallel_proof(log, status):
         if several or proof(log, "ddp"):
             return _verdict(Mode.UNKNOWN, "the log shows both DataParallel and several processes; it may hold two jobs")
-        if log.holds("process") and hit is log.clues["process"].last:
+        if hit is _counts_gpus(log):
             reason = f"n_gpu is {status.n_gpu}, and it counts the GPUs of one process"
             quantised = [] if status.batch else ["the model is neither quantised nor loaded with a device_map"]
             return _verdict(Mode.DP, reason, 1, *quantised)
@@ -112,7 +120,7 @@ def _proven(log: Log, status: Status, gpus: int | None) -> Verdict | None:
         if hit := proof(log, mode.value):
             if mode is not Mode.SPLIT and (status.world == 1 or (status.batch and status.batch.replicas == 1)):
                 return _verdict(Mode.SINGLE, f"line {hit.line.number} comes from {mode}, but with one process", 1)
-            return _verdict(mode, f"only {mode} gives line {hit.line.number}", _processes(log, status, gpus))
+            return _verdict(mode, f"only {mode} gives line {hit.line.number}", _processes(status, gpus))
     return None
 
 
@@ -132,6 +140,8 @@ def _from_accelerate(status: Status, gpus: int | None) -> Verdict | None:
 def _from_lightning(log: Log, status: Status, gpus: int | None) -> Verdict | None:
     if (log.holds("member") or log.holds("registered")) and status.world and log.ranks_met:
         reason = f"Lightning started {count(status.world, 'process')}"
+        if status.world == 1 and log.holds("member") and (times := log.clues["member"].ranks[0]) > 1:
+            return _verdict(Mode.UNKNOWN, f"{times} jobs of one process started: separate copies, or one after another")
         if status.world == 1:
             return _verdict(Mode.SINGLE, reason, 1)
         if log.holds("lightning-ddp"):
@@ -147,15 +157,16 @@ def _from_lightning(log: Log, status: Status, gpus: int | None) -> Verdict | Non
 def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
     replicas = status.batch.replicas if status.batch else None
     world = log.number("process-of-world", "world") or 1
-    several = status.ranks > 1 or world > 1 or (log.number("process", "rank") or 0) > 0
-    if several and (replicas == 1 or status.hardware != "gpu"):
+    several = len(status.ranks) > 1 or world > 1 or (log.number("process", "rank") or 0) > 0
+    several = several or (log.holds("several") and replicas is not None)
+    if several and (replicas == 1 or not (status.hardware == "gpu" if status.hardware else gpus)):
         reason = "several processes ran, and these lines look the same whether or not they exchange gradients"
-        return _verdict(Mode.UNKNOWN, reason, _processes(log, status, gpus))
+        return _verdict(Mode.UNKNOWN, reason, _processes(status, gpus))
     if several and log.holds("distributed-false"):
         return _verdict(Mode.UNKNOWN, "several processes ran, but they say that training is not distributed")
     if several or (status.n_gpu == 1 and (replicas or 0) > 1):
         reason = "several processes have one GPU each (n_gpu counts the GPUs of one process)"
-        return _verdict(Mode.DDP, reason, _processes(log, status, gpus), _NO_ENGINE)
+        return _verdict(Mode.DDP, reason, _processes(status, gpus), _NO_ENGINE)
     if replicas == 1 and (status.n_gpu or 0) > 1:
         reason = (
             f"n_gpu is {status.n_gpu} but the batch is not multiplied: a device_map, or a batch that is misreported"
@@ -174,6 +185,8 @@ def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
     no_launcher = log.holds("distributed-false") or log.number("process", "rank") == -1
     if status.n_gpu in (0, 1) and no_launcher and not log.holds("distributed-true"):
         return _verdict(Mode.SINGLE, "one process has at most one GPU, and training is not distributed", 1)
+    if status.n_gpu == gpus == 1 and sum(status.ranks.values()) <= 1:
+        return _verdict(Mode.SINGLE, "one process reports, and its machine has one GPU", 1, "the job has one node")
     return None
 
 

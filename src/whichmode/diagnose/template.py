@@ -1,8 +1,9 @@
 """Finds the libraries' messages in a log, however its lines were wrapped.
 
-A template is a message with its variable parts in braces: `{name:d}` is a whole number, `{name}` a word, `{}` up to
-200 characters of anything, and `{raised}` the end of an exception's name. White space counts on neither side. Every
-part is bounded, and a template is tried only where its longest fixed part occurs, so matching takes linear time.
+A template is a message with its variable parts in braces: `{name:d}` is a whole number, `{name}` a word, `{}` up to 200
+characters of anything, and `{raised}` the end of an exception's name. White space counts on neither side. Text between
+`^` and `$` must fill a line. Every part is bounded, and a template is tried only where its longest fixed part occurs,
+so matching takes linear time.
 """
 
 from __future__ import annotations
@@ -46,6 +47,8 @@ class Page:
 
 class Template:
     def __init__(self, text: str) -> None:
+        self._fills_a_line = text.startswith("^") and text.endswith("$")
+        text = text[1:-1] if self._fills_a_line else text
         self._parts = [(_squeeze(fixed), name, kind) for fixed, name, kind, _ in Formatter().parse(text)]
         longest = max(range(len(self._parts)), key=lambda index: len(self._parts[index][0]))
         self._anchor = self._parts[longest][0]
@@ -71,7 +74,9 @@ class Template:
                 start = match.start(last)
                 end = min(end, page.ends[page.row(start)])
                 values[last] = page.text[start:end]
-            yield match.start(), values
+            row, column = page.place(match.start())
+            if not self._fills_a_line or (column == 0 and end == page.ends[row]):
+                yield match.start(), values
             floor = max(at + 1, end)
 
 

@@ -32,6 +32,7 @@ signatures:
     when: loader-worker
     texts:
       Cannot re-initialize CUDA in forked subprocess: torch
+      "CUDA error: initialization error": cuda
   - says: CUDA was already initialised before the workers were forked
     proves: fails
     texts:
@@ -40,6 +41,12 @@ signatures:
       Lightning can't create new processes if CUDA is already initialized: lightning
       from your notebook, you need to avoid running any instruction using `torch.cuda`: accelerate 0.20
       Could not start distributed process. Libraries known to initialize: accelerate
+      An issue was found when verifying a stable environment for the notebook launcher: accelerate
+  - says: CUDA did not start in the forked workers, most often because the notebook had already used it
+    proves: fails
+    when: notebook-launcher
+    texts:
+      "CUDA error: initialization error": cuda
   - says: an Accelerator or TrainingArguments already set up CUDA in the notebook, before notebook_launcher
     proves: fails
     texts:

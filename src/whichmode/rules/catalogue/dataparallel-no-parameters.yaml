@@ -22,6 +22,6 @@ signatures:
     texts:
       Caught StopIteration in replica: torch, in pieces
   - says: DataParallel's replicas have no parameters, so next(self.parameters()) in forward raises StopIteration
-    when: replica
+    when: dataparallel
     texts:
       parameters() {} StopIteration: python

@@ -32,6 +32,7 @@ signatures:
     texts:
       You can't train a model that has been loaded with `device_map='auto'` in any distributed mode: accelerate
       precision on multiple devices in any distributed mode: accelerate
+      loaded in 8-bit precision on multiple devices.: accelerate 0.19
   - says: device_map put the quantised model on a GPU other than this process's own
     proves: fails
     texts:
@@ -40,6 +41,12 @@ signatures:
     proves: fails
     texts:
       DistributedDataParallel device_ids and output_device arguments only work with: torch
+      DistributedDataParallel's input module must be on the same type of devices: torch
+  - says: DDP was given a tensor-parallel model, which some Transformers releases make of device_map="auto" under a launcher
+    proves: fails
+    texts:
+      Your model contains `DTensor` parameters, which is incompatible with DDP: accelerate
+      found no DeviceMesh from dtensor args for c10d.broadcast_: torch 2.7
   - says: ZeRO-3 places the weights itself, so it cannot be combined with a device_map
     help: remove device_map and low_cpu_mem_usage from from_pretrained
     proves: fails

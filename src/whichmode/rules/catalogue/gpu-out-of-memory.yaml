@@ -25,7 +25,7 @@ errors:
 signatures:
   - says: a GPU ran out of memory under DataParallel, which loads GPU 0 with the optimizer and every GPU's outputs
     help: switch to DDP with torchrun before you shrink the batch
-    when: replica
+    when: dataparallel
     texts:
       CUDA out of memory: torch with CUDA
       HIP out of memory: torch with ROCm

@@ -21,6 +21,12 @@ signatures:
     role: symptom
     texts:
       CANCELLED AT {} DUE TO TIME LIMIT: slurm
+  - says: Slurm stopped the job because it was preempted or a node failed
+    help: submit it with --requeue, and resume from the last checkpoint
+    role: symptom
+    texts:
+      CANCELLED AT {} DUE TO PREEMPTION: slurm
+      CANCELLED AT {} DUE TO NODE FAILURE: slurm
   - says: the launcher received SIGTERM from a scheduler, a container runtime or a person
     role: symptom
     texts:

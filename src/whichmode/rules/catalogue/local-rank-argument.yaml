@@ -31,14 +31,18 @@ signatures:
       does not accept it
     proves: fails
     texts:
-      "unrecognized arguments: {} --local-rank=": argparse
+      "unrecognized arguments: {} --local-rank": argparse
       "not used by the HfArgumentParser: {} --local-rank": transformers, in pieces
       "No such option: --local-rank": click
       Unknown command line flag 'local-rank': absl
+      "Could not consume arg: --local-rank": fire
+      Override 'local-rank' not found: hyperpyyaml
   - says: the launcher passed --local_rank, and the script does not accept it
     proves: fails
     texts:
-      "unrecognized arguments: {} --local_rank=": argparse
+      "unrecognized arguments: {} --local_rank": argparse
       "not used by the HfArgumentParser: {} --local_rank": transformers, in pieces
       "No such option: --local_rank": click
       Unknown command line flag 'local_rank': absl
+      "Could not consume arg: --local_rank": fire
+      "unrecognized arguments: \u2013local_rank": argparse, as forums show it

@@ -27,7 +27,7 @@ signatures:
   - says: a data-loader worker was killed, most likely because the machine ran out of host memory (RAM)
     texts:
       "is killed by signal: Killed": torch, in pieces
-  - says: a rank was killed by SIGKILL, most likely because the machine ran out of host memory (RAM)
+  - says: a process was killed by SIGKILL, most likely because the machine ran out of host memory (RAM)
     role: symptom
     texts:
       "failed (exitcode: -9)": torch, in pieces
@@ -36,3 +36,5 @@ signatures:
       "died with <Signals.SIGKILL: 9>": python
       exits with return code = -9: deepspeed, in pieces
       terminated with code -9: lightning, in pieces
+      "line {} Killed python": bash
+      "^Killed$": bash

@@ -37,6 +37,14 @@ signatures:
       "KeyError: 'WORLD_SIZE'": python
       "KeyError: 'MASTER_ADDR'": python
       "KeyError: 'MASTER_PORT'": python
+      "('LOCAL_RANK')) {} TypeError: int() argument must be": python
+      '("LOCAL_RANK")) {} TypeError: int() argument must be': python
+  - says: the script reads a variable that srun sets, and was started without srun
+    help: start it with srun inside the job, or read RANK and LOCAL_RANK and start it with torchrun
+    proves: fails
+    texts:
+      "KeyError: 'SLURM_PROCID'": python
+      "KeyError: 'SLURM_LOCALID'": python
   - says: FSDP or DeepSpeed was asked for, but the script was started without a launcher
     proves: fails
     texts:

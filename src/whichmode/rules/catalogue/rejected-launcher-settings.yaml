@@ -1,7 +1,7 @@
 title: The launcher refuses its settings
 severity: error
 symptom: start
-verbs: [explain, check]
+verbs: [explain, diagnose, check]
 what: |
   Each flag exists, but the launcher rejects the combination or its config file. Common cases are `--multi_gpu` with
   one process, a `MULTI_GPU` config whose `gpu_ids` names one GPU, a config with an unknown key or no `num_processes`,
@@ -13,3 +13,22 @@ fix: |
   The finding names the two settings that conflict; drop or change one. `accelerate env` prints the default config,
   and `accelerate config` writes a new one.
 help: change one of the settings that conflict
+errors:
+  - "ValueError: You need to use at least 2 processes to use `--multi_gpu`."
+signatures:
+  - says: accelerate was asked for several GPUs, but was given one process or one GPU id
+    help: pass --num_processes 2 or more with as many --gpu_ids, or drop --multi_gpu; `accelerate env` shows the config
+    proves: fails
+    texts:
+      You need to use at least 2 processes to use `--multi_gpu`: accelerate
+      Less than two GPU ids were configured: accelerate
+  - says: accelerate was given two of --cpu, --multi_gpu, --use_deepspeed and --use_fsdp
+    help: keep one; --use_deepspeed and --use_fsdp already use several GPUs
+    proves: fails
+    texts:
+      You can only use one of `--cpu`, `--multi_gpu`: accelerate
+  - says: accelerate's config file has keys that this version does not know
+    help: upgrade accelerate, or write the file again with `accelerate config`
+    proves: fails
+    texts:
+      The config file at {} had unknown keys: accelerate

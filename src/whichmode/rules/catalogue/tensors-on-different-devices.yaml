@@ -26,7 +26,7 @@ errors:
 signatures:
   - says: a DataParallel replica used a weight or tensor that is pinned to another device
     help: run one process per GPU with torchrun, or make one GPU visible with CUDA_VISIBLE_DEVICES=0
-    when: replica
+    when: dataparallel
     texts:
       Expected all tensors to be on the same device: torch
       Expected tensor for argument {} to have the same device as tensor for argument: torch, in pieces

@@ -37,8 +37,8 @@ signatures:
     proves: fails
     texts:
       invalid device ordinal: cuda
-      device >= 0 && device < num_gpus: torch with CUDA
       Invalid device id: torch
+      "No slot '{slot:d}' specified on host": deepspeed
       is out of range. Please use a device index less than: torch
   - says: the launch asks for more GPUs than are visible, which would give more processes than GPUs
     help: lower `devices` to the number of visible GPUs; they are numbered from 0

@@ -40,3 +40,8 @@ signatures:
       Parameter indices which did not receive grad for rank: torch
       Parameters which did not receive grad for rank: torch
       LightningModule has parameters that were not used in producing the loss: lightning
+  - says: the set of unused parameters changed between steps, which static_graph=True does not allow
+    help: drop static_graph=True, and pass find_unused_parameters=True if some parameters get no gradient
+    proves: ddp
+    texts:
+      Your training graph has changed in this iteration: torch

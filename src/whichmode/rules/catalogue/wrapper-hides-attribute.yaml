@@ -31,3 +31,13 @@ signatures:
     proves: dp
     texts:
       "'DataParallel' object has no attribute '{name}'": python
+  - says: the model is inside a DistributedDataParallel wrapper, which cannot be indexed or iterated as the model can
+    proves: ddp
+    texts:
+      "'DistributedDataParallel' object is not subscriptable": python
+      "'DistributedDataParallel' object is not iterable": python
+  - says: the model is inside a DataParallel wrapper, which cannot be indexed or iterated as the model can
+    proves: dp
+    texts:
+      "'DataParallel' object is not subscriptable": python
+      "'DataParallel' object is not iterable": python
