@@ -19,7 +19,7 @@ SCRIPTS = {
 
 def found(folder, text, **files):
     for name, content in {"README.md": text, **files}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
     outcome = check_paths([folder / "README.md"])
     assert not outcome.problems
@@ -79,6 +79,21 @@ def test_non_breaking_spaces_are_named_and_hide_nothing(tmp_path):
 def test_the_script_beside_it_outranks_its_flags(tmp_path):
     assert found(tmp_path, BLOCK, **{"run.py": SCRIPTS["accelerate"]}) == []
     assert found(tmp_path, "```bash\npython run.py\n```", **{"run.py": SCRIPTS["trainer"]})
+
+
+@pytest.mark.parametrize(
+    ("written", "files", "is_found"),
+    [
+        ("run.py", ["src/run.py"], True),
+        ("tasks/run.py", ["src/tasks/run.py"], True),
+        ("old/{folder}/run.py", ["run.py"], True),
+        ("other/run.py", ["run.py"], False),
+        ("run.py", ["a/run.py", "b/run.py"], False),
+    ],
+)
+def test_a_script_is_found_below_the_readme_if_only_one_fits(tmp_path, written, files, is_found):
+    block = f"```bash\npython {written.format(folder=tmp_path.name)}\n```"
+    assert bool(found(tmp_path, block, **dict.fromkeys(files, SCRIPTS["trainer"]))) == is_found
 
 
 def test_a_broken_launch_is_flagged_unless_its_claim_declares_it(tmp_path):

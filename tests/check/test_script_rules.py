@@ -6,6 +6,7 @@ import pytest
 from support import outside_cases
 
 from whichmode.check.script_rules import script_findings
+from whichmode.check.tree import check_paths
 from whichmode.errors import InputError
 
 IMPORTS = """\
@@ -20,6 +21,7 @@ from project import Net, load, stream, run_epoch
 EPOCHS = "for epoch in range(3):\n  for x in loader:\n    model(x).sum().backward()\n"
 SHUFFLED = EPOCHS.replace("  for x", "  sampler.set_epoch(epoch)\n  for x")
 WRAPPED = "model = DDP(Net().cuda())\n"
+SHARDED = "model = torch.distributed.fsdp.FullyShardedDataParallel(Net())\n"
 NORMALISED = "model = DDP(torch.nn.BatchNorm1d(4))\n"
 SAMPLED = "sampler = DistributedSampler(data)\nloader = DataLoader(data, sampler=sampler)\n"
 ACCELERATOR = "acc = Accelerator()\n"
@@ -53,12 +55,16 @@ FAULTY = {
         FLAG + "torch.cuda.set_device(args.local_rank)",
         FLAG + "gpu = args.local_rank\ndevice = torch.device('cuda', gpu)",
         FLAG + "model.to(f'cuda:{args.local_rank}')",
+        FLAG + "dist.init_process_group()\nrun_epoch(args.local_rank)",
     ],
     "visible-devices-set-late": [
         "torch.cuda.is_available()\n" + SET,
         "x = torch.ones(1, device='cuda:0')\nos.environ.update(CUDA_VISIBLE_DEVICES='1')",
         "device = torch.device('cuda')\nNet().to(device)\nos.putenv('CUDA_VISIBLE_DEVICES', '1')",
         "if torch.cuda.is_available():\n  " + SET,
+        "Net().to(0)\n" + SET,
+        "Net().to(f'cuda:{index}')\n" + SET,
+        AUTO + SET,
         "def pick():\n  " + SET + "def main():\n  Net().cuda()\n  pick()",
         "def name():\n  return torch.cuda.get_device_name()\nname()\n" + SET,
         "DEVICE = torch.cuda.current_device()\ndef main():\n  " + SET,
@@ -67,6 +73,7 @@ FAULTY = {
     "missing-distributed-sampler": [
         WRAPPED + "loader = DataLoader(load(), shuffle=True)\n" + EPOCHS,
         WRAPPED + "loader = DataLoader(TensorDataset(x))\n" + EPOCHS,
+        SHARDED + "torch.manual_seed(0)\nloader = DataLoader(load(), shuffle=True)\n" + EPOCHS,
         WRAPPED + "loader = DataLoader(data, batch_size=8)\n" + EPOCHS,
         WRAPPED + "loader = DataLoader(data, sampler=RandomSampler(data))\n" + EPOCHS,
         WRAPPED + "sampler = DistributedSampler(data)\nloader = DataLoader(data, shuffle=True)\n" + SHUFFLED,
@@ -78,6 +85,8 @@ FAULTY = {
     "data-sharded-twice": [
         ACCELERATOR + SAMPLED + "loader = acc.prepare(loader)",
         ACCELERATOR + SAMPLED + "model, loader = acc.prepare(model, loader)",
+        ACCELERATOR + "loader = acc.prepare(DataLoader(data[acc.process_index :: acc.num_processes]))",
+        "Trainer(model, train_dataset=data.shard(world_size, rank)).train()",
         "data = data.shard(num_shards=world_size, index=rank)\n" + SAMPLED,
         ACCELERATOR + "data = split_dataset_by_node(data, rank, n)\nloader = acc.prepare(DataLoader(data))",
         "class Mine(Trainer):\n  def _get_train_sampler(self):\n    return DistributedSampler(self.train_dataset)",
@@ -95,6 +104,8 @@ FAULTY = {
     ],
     "device-map-distributed": [
         AUTO + "model = DDP(model)",
+        "options = dict(device_map='auto')\nmodel = DDP(Net.from_pretrained('m', **options))",
+        "def setup():\n  dist.init_process_group()\ndef main():\n  setup()\n  " + AUTO + "  Trainer(model).train()",
         AUTO + "model = DDP(get_peft_model(model, lora))",
         ACCELERATOR + AUTO + "model, opt = acc.prepare(model, opt)\nacc.backward(model(x))",
         ACCELERATOR + AUTO + "model, opt = acc.prepare(model, opt)",
@@ -104,6 +115,8 @@ FAULTY = {
     ],
     "quantised-dataparallel": [
         "model = torch.nn.DataParallel(Net.from_pretrained('m', load_in_8bit=True))",
+        "options = {'load_in_4bit': True}\nm = Net.from_pretrained('m', **options)\n"
+        "torch.nn.DataParallel(PeftModel.from_pretrained(m, 'adapter'))",
         "q = BitsAndBytesConfig(load_in_4bit=True)\nm = Net.from_pretrained('m', quantization_config=q)\n"
         "m = get_peft_model(m, lora)\nif torch.cuda.device_count() > 1:\n  m = torch.nn.DataParallel(m)",
     ],
@@ -125,6 +138,9 @@ FAULTY = {
         "if local_rank == -1 or dist.get_rank() == 0:\n  dist.barrier()",
         "first = int(os.environ['RANK']) == 0\nif first:\n  dist.reduce(x, 0)",
         "if rank != 0:\n  dist.barrier()",
+        "if rank == 0:\n  " + WRAPPED,
+        SHARDED + "if rank == 0:\n  torch.save(model.state_dict(), 'a.pt')",
+        "model = DDP(Net.from_pretrained('m'))\nif rank == 0:\n  model(x)",
         "def save():\n  if rank != 0:\n    return\n  dist.barrier()",
         "def mean(x):\n  dist.all_reduce(x)\nif is_main_process():\n  mean(x)",
         "if rank == 0:\n  dist.all_reduce(x)\nelse:\n  dist.barrier()\n  pass",
@@ -139,6 +155,15 @@ FAULTY = {
     ],
 }
 HEALTHY = [
+    "def test_a():\n  dist.init_process_group()\ndef test_b():\n  " + AUTO + "  Trainer(model).train()",
+    "options = {'device_map': 'auto'}\noptions['device_map'] = gpu\nDDP(Net.from_pretrained('m', **options))",
+    WRAPPED + "torch.manual_seed(1 + dist.get_rank())\nloader = DataLoader(load(), shuffle=True)\n" + EPOCHS,
+    WRAPPED + "eval_loader = DataLoader(load(), shuffle=True)\nfor x in eval_loader:\n  model(x).backward()",
+    WRAPPED + "if rank == 0:\n  torch.save(model.state_dict(), 'a.pt')",
+    SHARDED + "state = model.state_dict()\nif rank == 0:\n  torch.save(state, 'a.pt')",
+    ACCELERATOR + "loader = acc.prepare(DataLoader(data[::2]))",
+    "Trainer(model, train_dataset=data.shard(10, 0)).train()",
+    "Net().to(torch.float16)\n" + SET,
     ARGS + "if args.local_rank in [-1, 0] or args.local_rank == -1 or args.local_rank == 0: pass",
     ARGS + "if args.n_gpu > 1:\n  loss = loss.mean()",
     ARGS + "if args.n_gpu > 1:\n  model = torch.nn.DataParallel(model)",
@@ -229,8 +254,9 @@ def test_near_miss_is_left_alone(body):
         (SAMPLED + EPOCHS, "missing-set-epoch"),
     ],
 )
-def test_fragment_without_imports(fragment, rule):
-    assert rules_in(fragment) == {rule}
+def test_fragment_without_imports(fragment, rule, tmp_path):
+    (tmp_path / "train.py").write_text(fragment)
+    assert {found.rule for found in check_paths([tmp_path]).report.findings} == {rule}
 
 
 @pytest.mark.parametrize(
@@ -256,8 +282,9 @@ def test_unreadable_source_names_its_cause(text, cause):
 
 
 @pytest.mark.parametrize("case", outside_cases("check"))
-def test_outside_report(case):
-    findings = script_findings(case["input"])
+def test_outside_report(case, tmp_path):
+    (tmp_path / "train.py").write_text(case["input"])
+    findings = check_paths([tmp_path]).report.findings
     assert len(findings) == case["expects_finding"]
     for found in findings:
         assert re.search(case["must_mention"], f"{found.message} {found.fix}", re.IGNORECASE)

@@ -48,6 +48,7 @@ class Flow(Syntax):
         self.classes = {node.name: node for node in self.every(ast.ClassDef)}
         made_here = [node for node in self.every(ast.Assign) if self.called(node.value) in self.classes]
         self._instances = {"self", *(written(node.targets[0]) for node in made_here)}
+        self._stored_keys = {literal(each.slice) for each in self.every(ast.Subscript) if type(each.ctx) is ast.Store}
         self._index_functions()
         self._index_bindings()
 
@@ -190,11 +191,25 @@ class Flow(Syntax):
             case ast.Call():
                 if self.called(node) in _SAME_OBJECT_FUNCTIONS and node.args:
                     return node.args[:1]
+                if written(node.func) == "PeftModel.from_pretrained":
+                    return node.args[:1]
                 if isinstance(node.func, ast.Attribute) and node.func.attr in _SAME_OBJECT_METHODS:
                     return [node.func.value]
                 if callee := self.callee(node):
                     return self._returns.get(callee, [])[:WIDEST]
         return []
+
+    def option(self, call: ast.Call, keyword: str) -> ast.expr | None:
+        """A keyword argument, also where it comes in a `**` dictionary in which nothing replaces it."""
+        if (given := argument(call, keyword)) or keyword in self._stored_keys:
+            return given
+        for unpacked in (each.value for each in call.keywords if each.arg is None):
+            match self.origins(unpacked):
+                case [ast.Dict(keys, values)] if keyword in (written_keys := list(map(literal, keys))):
+                    return values[written_keys.index(keyword)]
+                case [ast.Call(ast.Name("dict")) as made]:
+                    return argument(made, keyword)
+        return None
 
     def is_undefined(self, node: ast.AST | None) -> bool:
         """Whether this name is one that a fragment leaves out."""

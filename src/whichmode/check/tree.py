@@ -12,13 +12,13 @@ from typing import Literal
 from whichmode.check.admonition import link_target, with_alert
 from whichmode.check.edit import patch, replace_file
 from whichmode.check.launches import Reader, Result
+from whichmode.check.nearby import Nearby
 from whichmode.check.notebook import check_notebook
 from whichmode.check.readme import check_markdown
 from whichmode.check.script_rules import script_findings
 from whichmode.check.silence import Silences
 from whichmode.check.walk import files_under, repository_of
 from whichmode.errors import InputError
-from whichmode.machine import any_machine
 from whichmode.predict import Machine
 from whichmode.redact import redact
 from whichmode.report import Report
@@ -34,7 +34,11 @@ _KINDS: dict[str, Kind] = {
     ".py": "python",
 }
 LARGEST_TEXT = 2 * 2**20  # characters of Markdown, shell or Python; a notebook's outputs may fill textfile's limit
-_ABOUT_TRAINING = re.compile(r"torch|accelerat|transformers|lightning|trl|dist\.|DDP|local_rank|CUDA|DataParallel")
+# Every rule for scripts needs one of these words. Most of a repository has none, and is not worth parsing.
+_ABOUT_TRAINING = re.compile(
+    r"[Dd]istributed|DISTRIBUTED|\bdist\b|ddp|DDP|local_rank|CUDA_VISIBLE|DataParallel|[Aa]ccelerat|[Tt]rainer|"
+    r"backward\(|barrier|all_gather|sync_dist"
+)
 _SHEBANG = re.compile(r"#![^\n]{0,200}?\b(python|bash|sh|zsh)")
 
 
@@ -52,6 +56,7 @@ class _File:
     path: Path
     root: Path  # of its repository, or else the folder that was named
     named: bool
+    nearby: Nearby
 
 
 def check_paths(paths: Sequence[Path], action: Action = "report", guide_url: str | None = None) -> Outcome:
@@ -69,15 +74,16 @@ def check_paths(paths: Sequence[Path], action: Action = "report", guide_url: str
 
 
 def _files(paths: Sequence[Path], outcome: Outcome) -> Iterator[_File]:
+    nearby = Nearby()
     for path in paths:
         if os.path.isdir(path):
             root = repository_of(path) or path
             found = files_under(path, outcome.problems.append)
-            yield from (_File(each, root, False) for each in found if each.suffix.lower() in _KINDS)
+            yield from (_File(each, root, False, nearby) for each in found if each.suffix.lower() in _KINDS)
         elif os.path.exists(path) and not os.path.isfile(path):
             outcome.problems.append(InputError(f"cannot read {path}: it is not a plain file"))
         else:
-            yield _File(path, repository_of(path) or path.parent, True)
+            yield _File(path, repository_of(path) or path.parent, True, nearby)
 
 
 def _check_file(file: _File, action: Action, link: str | None, outcome: Outcome) -> None:
@@ -120,7 +126,7 @@ def _kind(path: Path, text: str) -> Kind:
 
 def _result(file: _File, data: bytes) -> Result:
     def machine_in(folder: Path) -> Machine:
-        return any_machine(folder, file.root)
+        return file.nearby.machine(folder, file.root)
 
     text = decode(data, file.path)
     try:

@@ -60,6 +60,11 @@ def _collective(script: Flow, call: ast.Call) -> str | None:
         script.full_name(call.func).startswith("accelerate.") or (receiver and idioms.is_accelerator(script, receiver))
     ):
         return "barrier" if name == "wait_for_everyone" else name
+    if script.is_torch(call, idioms.DDP, idioms.FSDP):
+        return None if argument(call, "process_group") or has_hidden_arguments(call) else name
+    if name == "state_dict" and (origins := script.origins(receiver)):
+        gathers = all(script.is_torch(origin, idioms.FSDP) for origin in origins)
+        return name if gathers and not script.names & {"LOCAL_STATE_DICT", "SHARDED_STATE_DICT"} else None
     if name == "backward" and (loss := call.args[0] if call.args else receiver):
         feeding = (node for node in script.sources(loss, across_functions=False) if isinstance(node, ast.Call))
         return name if any(idioms.wrapper_of(script, node.func) for node in feeding) else None
@@ -109,11 +114,14 @@ def _forward_passes(script: Flow, guards: Guards) -> Iterator[Finding]:
         switched_off = argument(wrapper, "broadcast_buffers") or argument(wrapper, "forward_sync_buffers")
         if not guard.sure or (wrapper, not guard.chosen) in sides or literal(switched_off or wrapper) is False:
             continue
-        if has_buffers or _is_left_out(script, wrapper):
+        sure = has_buffers or _is_left_out(script, wrapper)
+        if sure or _is_pretrained(script, wrapper):
             yield finding(
                 _RULE,
                 f"only ranks that pass the test {quoted(guard.test)} call the DDP wrapper; its forward pass broadcasts "
-                "buffers, such as BatchNorm's, and waits for every other rank, so the job hangs",
+                "buffers, such as BatchNorm's, and waits for every other rank, so the job hangs"
+                + ("" if sure else " if the model has any, as most pretrained ones do"),
+                severity=None if sure else "warning",
                 fix="evaluate through `model.module` or `accelerator.unwrap_model(model)`, or on every rank",
                 line=start(place)[0],
             )
@@ -125,6 +133,10 @@ def _wrapper_at(script: Flow, forward: ast.Call, place: ast.Call) -> ast.Call | 
         if isinstance(value, ast.arg) and script.callee(place) is script.scope[value]:
             return idioms.wrapper_of(script, script.passed(place, value))
     return idioms.wrapper_of(script, forward.func)
+
+
+def _is_pretrained(script: Flow, wrapper: ast.Call) -> bool:
+    return all(script.called(origin) == "from_pretrained" for origin in script.origins(argument(wrapper, "module", 0)))
 
 
 def _is_left_out(script: Flow, wrapper: ast.Call) -> bool:

@@ -10,6 +10,7 @@ from whichmode.check.flow import Flow
 from whichmode.check.syntax import last_name, literal
 
 DDP = "DistributedDataParallel"
+FSDP = "FullyShardedDataParallel"
 SPAWNERS = ("spawn", "start_processes", "Process", "notebook_launcher")
 _ABOUT_RANKS = re.compile(r"rank|process_index|world_size|num_processes|num_replicas|shard|by_node|distrib|ddp", re.I)
 
@@ -53,6 +54,10 @@ def prepared(script: Flow) -> list[ast.expr]:
 
 def ddp_calls(script: Flow) -> list[ast.Call]:
     return [call for call in script.calls(DDP) if script.is_torch(call, DDP)]
+
+
+def fsdp_calls(script: Flow) -> list[ast.Call]:
+    return [call for call in script.calls(FSDP) if script.is_torch(call, FSDP)]
 
 
 def is_unwrapping(script: Flow, node: ast.AST) -> bool:

@@ -15,6 +15,7 @@ from whichmode.rules import finding
 _SAMPLER = "DistributedSampler"
 _WHOLE_DATA_SAMPLERS = ("RandomSampler", "SequentialSampler", "WeightedRandomSampler")
 _TRAINS = re.compile(r"train(?:_one_epoch|_epoch|_loop|_model)?|fit")
+_EVALUATION_SET = re.compile(r"(?:eval|val|valid|validation|test)_")
 _EVALUATES = re.compile(r"val|test|dev|predict|infer", re.I)
 
 
@@ -30,7 +31,9 @@ def _training_loops(script: Flow) -> list[ast.For]:
     if not places:
         # A fragment that leaves the step out.
         return [loop for loop in script.every(ast.For) if _is_elided(loop) and script.loops(loop)]
-    return list({loop: None for place in places for loop in script.loops(place) if isinstance(loop, ast.For)})
+    loops = {loop: None for place in places for loop in script.loops(place) if isinstance(loop, ast.For)}
+    # Gradients over an evaluation set serve attribution or pruning.
+    return [loop for loop in loops if not any(map(_EVALUATION_SET.match, idioms.words(ast.walk(loop.iter))))]
 
 
 def _is_elided(loop: ast.For) -> bool:
@@ -71,13 +74,19 @@ def _training_loaders(script: Flow) -> Iterator[list[ast.Call]]:
 
 
 def missing_distributed_sampler(script: Flow) -> Iterator[Finding]:
-    wrappers = idioms.ddp_calls(script)
-    if not wrappers or idioms.prepared(script) or "ignite" in script.packages:
+    wrappers = idioms.ddp_calls(script) + idioms.fsdp_calls(script)
+    if not wrappers or idioms.prepared(script) or "ignite" in script.packages or _seeds_by_rank(script):
         return
     for loaders in _training_loaders(script):
         if loaders and all(_reads_everything(script, loader, wrappers[0]) for loader in loaders):
-            message = "this DataLoader has no DistributedSampler, so under DDP every rank reads the whole dataset"
+            message = "this DataLoader has no DistributedSampler, so every rank reads the whole dataset"
             yield finding("missing-distributed-sampler", message, line=loaders[0].lineno)
+
+
+def _seeds_by_rank(script: Flow) -> bool:
+    """Ranks that shuffle with different seeds draw different batches, which is one way to split the data."""
+    seeds = (seed for call in script.calls("manual_seed", "set_seed", "seed_everything") for seed in call.args)
+    return any(idioms.depends_on_ranks(script, seed) for seed in seeds)
 
 
 def _reads_everything(script: Flow, loader: ast.Call, wrapper: ast.Call) -> bool:
@@ -105,23 +114,30 @@ def _shards(script: Flow, dataset: ast.ClassDef) -> bool:
     return any(map(idioms.mentions_ranks, dataset.body[:WIDEST]))
 
 
-def _splitting(script: Flow, loader: ast.Call) -> Iterator[ast.Call]:
-    """The samplers and dataset calls that give this loader one rank's part."""
+def _splitting(script: Flow, loader: ast.Call) -> Iterator[ast.expr]:
+    """The samplers, dataset calls and slices that give this loader one rank's part."""
     for sampler in _samplers(script, loader):
         if isinstance(sampler, ast.Call) and script.is_torch(sampler, _SAMPLER):
             if literal(argument(sampler, "num_replicas", 1)) != 1:
                 yield sampler
             break
-    for dataset in script.origins(argument(loader, "dataset", 0)):
-        if isinstance(dataset, ast.Call) and script.called(dataset) in ("shard", "split_dataset_by_node"):
-            if idioms.mentions_ranks(ast.Tuple([*dataset.args, *(each.value for each in dataset.keywords)])):
-                yield dataset
-            break
+    yield from _shards_by_hand(script, argument(loader, "dataset", 0))[:1]
+
+
+def _shards_by_hand(script: Flow, dataset: ast.expr | None) -> list[ast.expr]:
+    found: list[ast.expr] = []
+    for origin in script.origins(dataset):
+        if isinstance(origin, ast.Call) and script.called(origin) in ("shard", "split_dataset_by_node", "Subset"):
+            if idioms.mentions_ranks(ast.Tuple([*origin.args, *(each.value for each in origin.keywords)])):
+                found.append(origin)
+        elif isinstance(origin, ast.Subscript) and isinstance(origin.slice, ast.Slice):
+            found += [origin] if origin.slice.step and idioms.mentions_ranks(origin.slice.step) else []
+    return found
 
 
 def data_sharded_twice(script: Flow) -> Iterator[Finding]:
-    def twice(split: ast.Call, again: str) -> Finding:
-        name = script.called(split)
+    def twice(split: ast.expr, again: str) -> Finding:
+        name = script.called(split) or "slice"
         message = f"the data is split twice, by {name} and again by {again}, so each epoch skips most of it"
         fix = f"remove the {name}: {again} already shards the data"
         return finding("data-sharded-twice", message, fix=fix, line=split.lineno)
@@ -136,6 +152,10 @@ def data_sharded_twice(script: Flow) -> Iterator[Finding]:
         splits = list(_splitting(script, loader))
         if len(splits) == 2 and not any(map(script.conditions, splits)):
             yield twice(splits[1], _SAMPLER)
+    for call in script.every(ast.Call):
+        # A subclass may build its own loader.
+        if (dataset := argument(call, "train_dataset")) and idioms.is_library_trainer(script, call.func):
+            yield from (twice(split, "Trainer") for split in _shards_by_hand(script, dataset))
     for result in script.every(ast.Return):
         owner = script.class_of(result)
         overrides = getattr(script.scope[result], "name", "") == "_get_train_sampler"

@@ -14,6 +14,7 @@ from whichmode.rules import finding
 
 _SPREADING = {"auto", "balanced", "balanced_low_0", "sequential"}
 _SHOWS_A_LAUNCHER = re.compile(r"torchrun --|accelerate launch --(?:multi.gpu|num.processes)")
+_DISTRIBUTED_OPTION = re.compile(r"ddp_\w+|fsdp|deepspeed")
 _NO_FORWARD = frozenset({"parameters", "named_parameters", "modules", "named_modules", "state_dict", "buffers"})
 
 
@@ -21,11 +22,15 @@ def device_map_distributed(script: Flow) -> Iterator[Finding]:
     replicated = [argument(call, "module", 0) for call in idioms.ddp_calls(script)]
     if script.calls("backward") or any(last_name(each).startswith("opt") for each in idioms.prepared(script)):
         replicated += idioms.prepared(script)
-    if _expects_several_processes(script):
-        replicated += [argument(call, "model", 0) for call in script.every(ast.Call) if idioms.is_trainer(script, call)]
+    if trainers := [call for call in script.every(ast.Call) if idioms.is_trainer(script, call)]:
+        distributed = _distributed_scopes(script)
+        for call in trainers:
+            scopes = (script.scope[place] for place in (call, *script.callers(script.scope[call])))
+            if not distributed.isdisjoint((script.tree, *scopes)):
+                replicated.append(argument(call, "model", 0))
     for model in replicated:
         for loading in script.origins(model):
-            if not isinstance(loading, ast.Call) or not (device_map := argument(loading, "device_map")):
+            if not isinstance(loading, ast.Call) or not (device_map := script.option(loading, "device_map")):
                 continue
             guarded = any(idioms.depends_on_ranks(script, test) for test in script.conditions(loading))
             if not guarded and (maps := script.constants(device_map)) <= _SPREADING:
@@ -38,14 +43,16 @@ def device_map_distributed(script: Flow) -> Iterator[Finding]:
                 )
 
 
-def _expects_several_processes(script: Flow) -> bool:
-    options = {each.arg for each in script.every(ast.keyword) if each.arg and literal(each.value) is not None}
-    return (
-        bool(script.calls("init_process_group", "notebook_launcher"))
-        or "LOCAL_RANK" in script.strings
-        or bool(_SHOWS_A_LAUNCHER.search(script.text))
-        or any(option.startswith("ddp_") or option in ("fsdp", "deepspeed") for option in options)
-    )
+def _distributed_scopes(script: Flow) -> set[ast.AST]:
+    """The functions that expect several processes, and their callers. In a file of tests, the others may not."""
+    if _SHOWS_A_LAUNCHER.search(script.text):
+        return {script.tree}
+    signs: list[ast.AST] = [*script.calls("init_process_group", "notebook_launcher")]
+    signs += [each for each in script.every(ast.Constant) if each.value == "LOCAL_RANK"]
+    for option in script.every(ast.keyword):
+        if _DISTRIBUTED_OPTION.fullmatch(option.arg or "") and literal(option.value) is not None:
+            signs.append(option)
+    return {script.scope[place] for sign in signs for place in (sign, *script.callers(script.scope[sign]))}
 
 
 def quantised_dataparallel(script: Flow) -> Iterator[Finding]:
@@ -59,9 +66,11 @@ def quantised_dataparallel(script: Flow) -> Iterator[Finding]:
 def _is_quantised(script: Flow, node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
-    configs = [each for each in script.origins(argument(node, "quantization_config")) if isinstance(each, ast.Call)]
+    configs = [
+        each for each in script.origins(script.option(node, "quantization_config")) if isinstance(each, ast.Call)
+    ]
     return any(
-        script.constants(argument(call, option)) == {True}
+        script.constants(script.option(call, option)) == {True}
         for call in (node, *configs)
         for option in ("load_in_4bit", "load_in_8bit")
     )

@@ -16,7 +16,7 @@ _VARIABLE = "CUDA_VISIBLE_DEVICES"
 # Not device_count, which asks NVML and starts nothing.
 _STARTS_CUDA = (
     *("init", "is_available", "is_bf16_supported", "current_device", "set_device", "synchronize", "current_stream"),
-    *("get_device_name", "get_device_properties", "get_device_capability", "mem_get_info", "Stream"),
+    *("get_device_name", "get_device_properties", "get_device_capability", "mem_get_info", "Stream", "FloatTensor"),
 )
 _STARTS_A_CHILD = (*SPAWNERS, "Popen", "system", "check_call", "check_output", "Pool", "execv", "execvp", "LLM")
 
@@ -30,7 +30,8 @@ def local_rank_argument(script: Flow) -> Iterator[Finding]:
     whole_program = script.packages <= {"torch", *sys.stdlib_module_names} and any(
         script.scope[call] is script.tree for call in script.calls("parse_args")
     )
-    if chooses_device or whole_program:
+    reads_it = any(node.attr == "local_rank" for node in script.every(ast.Attribute))
+    if chooses_device or whole_program or (reads_it and script.calls("init_process_group")):
         yield finding(
             "local-rank-argument",
             "the rank comes only from --local_rank: torch.distributed.launch has passed --local-rank since torch 2.0, "
@@ -104,8 +105,11 @@ def _starts_cuda(script: Flow, call: ast.Call) -> bool:
         return script.full_name(call.func) == f"torch.cuda.{name}"
     if name == "cuda" or name in ("Accelerator", "TrainingArguments", "Seq2SeqTrainingArguments"):
         return True
+    if name == "from_pretrained":
+        return script.constants(script.option(call, "device_map")) in ({"auto"}, {"cuda"}, {"cuda:0"})
     if name != "to" and not script.full_name(call.func).startswith("torch."):
         return False
     devices = script.origins(argument(call, "device", 0 if name == "to" else None))
     named = [each.args[0] if isinstance(each, ast.Call) and each.args else each for each in devices]
-    return bool(named) and all(str(literal(each)).startswith("cuda") for each in named)
+    texts = [literal(each.values[0] if isinstance(each, ast.JoinedStr) and each.values else each) for each in named]
+    return bool(texts) and all(type(each) is int or str(each).startswith("cuda") for each in texts)

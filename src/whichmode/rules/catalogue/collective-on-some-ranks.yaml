@@ -1,7 +1,7 @@
 title: "A collective that only some ranks reach"
 severity: error
 symptom: hang
-verbs: [run, diagnose]
+verbs: [run, diagnose, check]
 what: |
   One rank waits in a collective that the others do not call. The usual cause is evaluation or saving under `if rank
   == 0` that hides one: a `barrier`, a `gather`, a sharded model's `state_dict()`, or a forward pass through a DDP

@@ -1,7 +1,7 @@
 title: "The data is sharded twice"
 severity: warning
 symptom: wrong
-verbs: [run]
+verbs: [run, check]
 what: |
   Two layers each give a rank its share of the data. Most often a loader with a `DistributedSampler` is then passed to
   `accelerator.prepare`, which shards it again.

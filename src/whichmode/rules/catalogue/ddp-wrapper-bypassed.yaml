@@ -1,7 +1,7 @@
 title: "Training bypasses the DDP wrapper"
 severity: warning
 symptom: wrong
-verbs: [run]
+verbs: [run, check]
 what: |
   The model is wrapped in `DistributedDataParallel`, but the training step calls `model.module(...)`, a method of
   `model.module`, or the variable that held the model before it was wrapped.

@@ -1,7 +1,7 @@
 title: "Every epoch has the same shuffle"
 severity: warning
 symptom: wrong
-verbs: [run]
+verbs: [run, check]
 what: |
   A shuffling `DistributedSampler` draws its order from its seed plus its epoch number, and that number stays 0 until
   you call `set_epoch`.

@@ -1,0 +1,46 @@
+"""Finds the script that a README names, though its path starts from some other folder or an older layout."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from whichmode.check.walk import files_under
+from whichmode.machine import any_machine
+from whichmode.predict import Machine
+
+_MOST_FILES = 5000  # looked at below one README
+
+
+class Nearby:
+    def __init__(self) -> None:
+        self._scripts: dict[Path, dict[str, list[Path]]] = {}
+
+    def machine(self, folder: Path, root: Path) -> Machine:
+        """A reader's machine, on which names are tried in `folder`, then in `root`, then below `folder`."""
+        exact = any_machine(folder, root)
+
+        def read(name: str) -> str | None:
+            if (text := exact.read(name)) is not None or not name.endswith(".py"):
+                return text
+            found = self._only_match(folder, PurePosixPath(name))
+            return exact.read(str(found)) if found else None
+
+        return replace(exact, read=read)
+
+    def _only_match(self, folder: Path, name: PurePosixPath) -> Path | None:
+        """The one script whose path ends in `name`, or in whose path from `folder` on `name` ends."""
+        folder = folder.absolute()
+        if folder not in self._scripts:
+            self._scripts[folder] = defaultdict(list)
+            for path in islice(files_under(folder, lambda _: None), _MOST_FILES):
+                self._scripts[folder][path.name].append(path)
+        matches = [
+            path
+            for path in self._scripts[folder].get(name.name, [])
+            if (shared := min(len(name.parts), len(path.parts) - len(folder.parts) + 1))
+            and name.parts[-shared:] == path.parts[-shared:]
+        ]
+        return matches[0] if len(matches) == 1 else None
