@@ -8,10 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import measure
 import results
+import torch
 
 
 def launch(mode: str, gpus: int, flags: list[str]) -> dict[str, Any]:

@@ -5,13 +5,12 @@ import json
 import math
 import os
 
+import inputs
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
-
-import inputs
 
 
 @torch.no_grad()

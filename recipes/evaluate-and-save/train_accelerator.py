@@ -4,12 +4,11 @@ import json
 import math
 import os
 
+import inputs
 import torch
 from accelerate import Accelerator
 from torch import nn
 from torch.utils.data import DataLoader
-
-import inputs
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ import socket
 
 import torch
 import torch.multiprocessing as mp
-
 import train
 
 

@@ -2,10 +2,9 @@
 
 import os
 
+import inputs
 import torch
 from transformers import AutoModelForCausalLM
-
-import inputs
 
 
 def main() -> None:

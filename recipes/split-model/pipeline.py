@@ -4,13 +4,12 @@ import argparse
 import os
 from typing import Any
 
+import inputs
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 from transformers import AutoModelForCausalLM
-
-import inputs
 
 
 class Part(nn.Module):

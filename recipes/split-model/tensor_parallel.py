@@ -2,12 +2,11 @@
 
 import os
 
+import inputs
 import torch
 import torch.distributed as dist
 from transformers import AutoModelForCausalLM
 from transformers.distributed import DistributedConfig
-
-import inputs
 
 
 def main() -> None:
