@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +16,8 @@ LARGEST_NAMED_FILE = 2**20
 
 def _installed_gpus() -> int:
     """Ask NVIDIA's management library, as torch does. It creates no CUDA context, and sees only this container's."""
+    import ctypes
+
     try:
         nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
     except OSError:

@@ -45,6 +45,16 @@ def _shell_text(words: list[str]) -> str:
     return " ".join((pair[1] or "") + shlex.quote(pair[2]) for pair in pairs if pair)
 
 
+def _file_text(path: str, limit: int) -> str:
+    from whichmode.textfile import decode, read_bytes
+
+    data = read_bytes(path, limit)
+    text = decode(data, path)
+    if b"\r" in data:
+        say("read with its Windows line ends mended; bash and sbatch need that too: run dos2unix on it", sys.stderr)
+    return text
+
+
 def _without_lines(report: Report) -> Report:
     return Report(
         [each if each.path else replace(each, line=None) for each in report.verdicts],
@@ -55,13 +65,13 @@ def _without_lines(report: Report) -> Report:
 def execute(arguments: argparse.Namespace) -> int:
     from whichmode.machine import this_machine
     from whichmode.predict import explain, limits
-    from whichmode.textfile import STDIN, read_text
+    from whichmode.textfile import STDIN
 
     words = command_words(arguments.command)
     if bool(words) == (arguments.file is not None):
         raise InputError("give either a command after `--`, or --file FILE")
     path = None if arguments.file == STDIN else arguments.file
-    text = _shell_text(words) if words else read_text(arguments.file, limits.TEXT_BYTES)
+    text = _shell_text(words) if words else _file_text(arguments.file, limits.TEXT_BYTES)
     machine = this_machine(os.environ, [Path(), *([Path(path).parent] if path else [])], arguments.gpus)
     report = explain(text, machine, kind=arguments.script_kind, path=path)
     if arguments.gpus is None and any(verdict.gpus_visible == 0 for verdict in report.verdicts):

@@ -21,7 +21,7 @@ def predict(
     """One prediction for each launch in a command, shell script, sbatch file or README block.
 
     Where `machine.gpus` is None, the findings are those that hold on any machine. Placeholders such as `<script>` and
-    TPU launchers raise none. Lines count from `first_line`. Text past the limits on size and nesting is an `InputError`.
+    TPU launchers raise none. Lines count from `first_line`. Text past a limit in `limits` is an `InputError`.
     """
     from whichmode.predict.judge import judge
     from whichmode.predict.unwrap import find_jobs

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from whichmode.launch import count
 from whichmode.predict.devices import VISIBLE, left_visible, listed_devices, looks_like_visible
 from whichmode.predict.job import Job, Notes
@@ -37,14 +39,25 @@ def visible(job: Job, notes: Notes) -> int | None:
         notes.because(f"{VISIBLE} is {devices}, whose value is not known here")
     elif present:
         notes.because(f"{VISIBLE}={devices} leaves {seen} of {count(present, 'GPU')} visible")
-        if seen < len(devices.split(",")) and devices not in ("", "-1") and not devices.endswith(","):
-            notes.warn(
-                "visible-devices-ignored",
-                f"{VISIBLE}={devices} leaves {count(seen, 'GPU')}: CUDA stops reading at the first entry that is not "
-                f"one of this machine's, 0 to {present - 1}, and rejects a list with a repeat",
-                "list each GPU once, by index, with plain commas and no brackets",
-            )
+        note_unusable(f"{VISIBLE}={devices}", devices, job, notes)
     return seen
+
+
+def note_unusable(setting: str, devices: str, job: Job, notes: Notes) -> None:
+    """A device list that leaves fewer GPUs than it names."""
+    seen, present = chosen(devices, job), installed(job)
+    if not present or seen is None or devices.startswith(("GPU-", "MIG-", "-1")):
+        return
+    if seen < len(re.findall("[0-9]+", devices)):
+        notes.warn(
+            "visible-devices-ignored",
+            f"{setting} leaves {count(seen, 'GPU')}: CUDA stops reading at the first entry that is not one of the "
+            f"{present} here, which count from 0, and rejects a list with a repeat",
+            "list each GPU once, by index, with plain commas and no brackets",
+        )
+    elif devices.endswith(","):
+        message = f"{setting} ends at a comma; if a space followed it, the shell has dropped the rest of the list"
+        notes.warn("visible-devices-ignored", message, "write the list without spaces", severity="info")
 
 
 def _note_failed_choice(job: Job, notes: Notes) -> None:
@@ -52,10 +65,14 @@ def _note_failed_choice(job: Job, notes: Notes) -> None:
     if VISIBLE in command.unexported:
         notes.warn(
             "visible-devices-ignored",
-            f"{VISIBLE} is set in the shell but not exported, so the command still sees every GPU",
-            f"write `export {VISIBLE}=...`, or put the assignment on the same line as the command",
+            f"{VISIBLE} is assigned but not exported to this command, which still sees every GPU",
+            f"write `export {VISIBLE}=...` without spaces, or put the assignment directly ahead of the command",
         )
         return
+    for word in command.words[1:]:
+        if word.value.startswith(f"{VISIBLE}=") and job.machine.gpus is not None:
+            message = f"{VISIBLE} comes after the command's name, so it is an argument and every GPU stays visible"
+            notes.warn("visible-devices-ignored", message, f"put {word.written} ahead of the command")
     for name, value in command.env.items():
         # A name that the command goes on to use, as in `--gpu $CUDA_DEVICE`, is the author's own variable.
         if looks_like_visible(name) and not any(name in word.written for word in command.words):

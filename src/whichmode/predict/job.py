@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from whichmode import rules
 from whichmode.launch import Launch, ScriptKind
 from whichmode.predict.records import Launcher, Machine
 from whichmode.predict.shell.command import Command
-from whichmode.predict.shell.values import Word, shown
+from whichmode.predict.shell.values import Word, is_known, shown
 from whichmode.report import Finding, Mode, Severity
 
 
@@ -38,6 +38,10 @@ class Job:
     watched: bool = False  # under `whichmode run`
     accompanied: bool = False  # other launches of the same text may run at the same time
 
+    def read(self, path: str) -> str | None:
+        """The text of a file that the command names, if it is here."""
+        return self.machine.read(posixpath.join(self.command.folder, path)) if path and is_known(path) else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rendezvous:
@@ -49,6 +53,7 @@ class Rendezvous:
     address_flag: str
     rank_flag: str
     nodes_flag: str
+    job_id: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -68,7 +73,12 @@ class Start:
     accumulation: str | None = None
     ranks_per_replica: int | None = 1  # above 1 under tensor, context or sequence parallelism
     rendezvous: Rendezvous | None = None
-    given: frozenset[str] = frozenset()  # the launcher's options that came ahead of the script
+    given: Mapping[str, str] = field(default_factory=dict)  # the launcher's own options by name, as shell text
+    prefix: str = ""  # the assignments ahead of the launcher
+
+    @property
+    def name(self) -> str:
+        return "accelerate launch" if self.launcher == "accelerate" else self.launcher
 
     @property
     def script(self) -> str | None:
@@ -81,6 +91,18 @@ class Start:
     def launch(self, kind: ScriptKind | None = None) -> Launch:
         written = " ".join(word.written for word in self.program)
         return Launch(f"-m {written}" if self.is_module else written, kind)
+
+    def with_options(self, **changes: object) -> str:
+        """The same command with other launcher options. True adds a switch, and None removes an option."""
+        added = [
+            f"--{name}" + f" {value}" * (value is not True) for name, value in changes.items() if value is not None
+        ]
+        kept = [text for name, text in self.given.items() if name not in changes]
+        head = f"python -m {self.name}" if "." in self.name else self.name
+        return self.prefix + " ".join([head, *added, *kept, *(word.written for word in self.program)])
+
+    def with_torchrun(self, processes: int | None) -> str:
+        return self.prefix + self.launch().with_torchrun(processes or "gpu")
 
 
 @dataclass
@@ -100,13 +122,17 @@ class Notes:
     def assume(self, assumption: str) -> None:
         self.assumptions.append(shown(assumption))
 
-    def decide(self, mode: Mode) -> None:
+    def decide(self, mode: Mode, reason: str = "") -> None:
+        if reason:
+            self.because(reason)
         if self.outcome is None or mode is Mode.FAILS:
             self.outcome = mode
 
     def warn(
         self, rule: str, message: str, fix: str | None = None, *, severity: Severity = "warning", line: int = 0
     ) -> None:
+        from whichmode import rules  # a healthy launch starts faster without the catalogue and its YAML
+
         self.findings.append(
             rules.finding(
                 rule, shown(message), fix=fix and shown(fix), severity=severity, path=self.path, line=line or self.line

@@ -46,11 +46,15 @@ def judge(job: Job, kind: ScriptKind | None) -> Prediction:
         return _prediction(job, started, program, Training(mode=Mode.UNKNOWN, gpus_each=None), notes)
     note_pasting(command, bool(started.program), notes)
     _note_program(job, started, program, notes)
-    situation = Situation(job, started, program, notes, *layout(job, started, notes))
+    situation = Situation(job, started, program, notes, *layout(job, started, program, notes))
     note_arguments(situation)
     train: Callable[[Situation], Training]
     train = import_module(f"whichmode.predict.frameworks.{_FRAMEWORKS.get(program.kind or '', 'plain')}").train
+    # Where the launch itself decides, what the script would make of a sound one explains nothing.
+    decided = (len(notes.reasons), len(notes.assumptions)) if notes.outcome in (Mode.UNKNOWN, Mode.COPIES) else None
     training = train(situation)
+    if decided:
+        del notes.reasons[decided[0] :], notes.assumptions[decided[1] :]
     note_gpu_use(situation, training)
     if program.trains is False:
         notes.findings = [finding for finding in notes.findings if finding.rule != "unsynchronised-copies"]
@@ -68,7 +72,10 @@ def _note_program(job: Job, started: Start, program: Program, notes: Notes) -> N
         notes.assume(
             f"{started.script} is a{'n' * (name == 'Accelerator')} {name} script, as its name or flags suggest"
         )
-    if program.script and (devices := program.script.own_devices) is not ABSENT:
+    devices = program.script.own_devices if program.script else ABSENT
+    if program.script and devices is ABSENT and VISIBLE not in job.command.env:
+        devices = program.script.default_devices
+    if devices is not ABSENT:
         started.visible = gpus.chosen(devices, job) if isinstance(devices, str) else None
         notes.because(f"the script sets {VISIBLE} itself")
         notes.assume(f"the script sets {VISIBLE} before anything starts CUDA")
@@ -84,7 +91,7 @@ def _prediction(job: Job, started: Start, program: Program, training: Training, 
     findings = sorted(notes.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
     verdict = Verdict(mode=training.mode, basis="predicted", path=notes.path, line=notes.line)
     if training.mode is Mode.FAILS:
-        notes.reasons = [findings[0].message]
+        notes.reasons = [findings[0].message] if findings else notes.reasons
         notes.assumptions = [each for each in notes.assumptions if not each.startswith("the script leaves")]
     else:
         verdict = _with_figures(verdict, job, started, training)

@@ -6,31 +6,39 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from whichmode.predict.shell.values import Word, is_known, starts_unknown
+from whichmode.predict.shell.values import Word, is_known, starts_unknown, symbol
 
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uff0d"
 _PLAIN_DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
+NUMBER = ("[-+]?[0-9]+", "a whole number")
 _USAGE_MARKS = ("[", "{", "...", "\u2026")
 
 
 @dataclass(frozen=True)
 class Grammar:
-    """Option names are written with underscores; hyphens are accepted for them."""
+    """Option names are written with underscores."""
 
     valued: frozenset[str]
     switches: frozenset[str]
     short: Mapping[str, str]
     families: tuple[str, ...] = ()  # prefixes of further options that take a value
+    accepted: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # a pattern for the value, and its meaning
     abbreviates: bool = True
+    hyphens: bool = True  # each option also has a spelling with hyphens
 
     def resolve(self, flag: str) -> str | None:
         if not flag.startswith("--"):
             return self.short.get(flag)
-        name = flag[2:].replace("-", "_")
+        written, name = flag[2:], flag[2:].replace("-", "_")
+        if "-" in written and ("_" in written or not self.hyphens):
+            return None
         if name in self.valued or name in self.switches or name.startswith(self.families):
             return name
         longer = [each for each in self.valued | self.switches if each.startswith(name)]
-        return longer[0] if self.abbreviates and len(longer) == 1 else None
+        if not self.abbreviates or len(longer) != 1:
+            return None
+        # To argparse, --nproc could be --nproc-per-node or --nproc_per_node.
+        return None if self.hyphens and "_" in longer[0] and "_" not in name else longer[0]
 
 
 @dataclass
@@ -40,6 +48,7 @@ class Options:
     valueless: list[str] = field(default_factory=list)
     opaque: str | None = None  # a word such as $ARGS, which may hold any option
     program: list[Word] = field(default_factory=list)
+    written: dict[str, str] = field(default_factory=dict)  # each option with its value, as shell text
 
 
 def names(text: str) -> frozenset[str]:
@@ -72,9 +81,9 @@ def _holds_options(words: Sequence[Word], index: int, grammar: Grammar) -> bool:
 def read_options(words: Sequence[Word], grammar: Grammar) -> Options:
     options, index = Options(), 0
     while index < len(words):
-        text = retyped(words[index].value)
+        text, first = retyped(words[index].value), index
         if _holds_options(words, index, grammar):
-            options.opaque, index = text, index + 1
+            options.opaque, options.written[text], index = text, words[index].written, index + 1
             continue
         if not text.startswith("-") or text == "-":
             break
@@ -87,7 +96,7 @@ def read_options(words: Sequence[Word], grammar: Grammar) -> Options:
         if name is None and flag[:2] in grammar.short and grammar.short[flag[:2]] in grammar.valued:
             options.values[grammar.short[flag[:2]]] = text[2:]
         elif name is None:
-            if is_known(flag):
+            if is_known(flag) and not flag.endswith(".py") and "your_" not in flag:
                 options.unknown.append(flag)
             else:
                 options.opaque = flag
@@ -98,8 +107,10 @@ def read_options(words: Sequence[Word], grammar: Grammar) -> Options:
             options.values[name] = value
         elif following.startswith("--") or following.endswith(".py"):
             options.valueless.append(flag)
+            options.values[name] = symbol("empty")
         else:
             options.values[name], index = following, index + 1
+        options.written[name or flag] = " ".join(word.written for word in words[first:index])
     options.program = list(words[index:])
     return options
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ _TRAINER_FLAGS = names(
     """do_train do_eval do_predict eval_strategy evaluation_strategy save_strategy logging_strategy
     load_best_model_at_end remove_unused_columns predict_with_generate ddp_find_unused_parameters"""
 )
+_OWN_LOOP_FLAGS = names("gpus n_gpu per_gpu_train_batch_size train_batch_size")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +36,8 @@ def read_program(started: Start, job: Job, given: ScriptKind | None) -> Program:
     name = started.script or ""
     stem = name.replace(".", "/")
     for path in (f"{stem}.py", f"{stem}/__main__.py") if started.is_module else (name,):
-        if script is None and name and is_known(path):
-            text = job.machine.read(posixpath.join(job.command.folder, path))
+        if script is None and name and ("no_python" not in started.given or path.endswith(".py")):
+            text = job.read(path)
             if text:
                 from whichmode.predict.script.read import read_script
 
@@ -45,19 +45,21 @@ def read_program(started: Start, job: Job, given: ScriptKind | None) -> Program:
     candidates: list[tuple[ScriptKind | None, KindSource]] = [
         (given, "given"),
         (script.kind if script else None, "script"),
-        (_kind_from_flags(name, flags), "flags"),
+        (_kind_from_flags(name, flags, script), "flags"),
     ]
     kind, source = next((each for each in candidates if each[0]), (None, None))
     return Program(flags=flags, script=script, kind=kind, kind_source=source, trains=_trains(started, flags, script))
 
 
-def _kind_from_flags(name: str, flags: dict[str, str]) -> ScriptKind | None:
+def _kind_from_flags(name: str, flags: dict[str, str], script: Script | None) -> ScriptKind | None:
     base = name.rpartition("/")[2]
     if "no_trainer" in base:
         return "accelerate"
     if any(flag.startswith("trainer.") for flag in flags):
         return "lightning"
     other_framework = {"tf", "flax", "jax", "tpu"} & set(base.removesuffix(".py").split("_"))
+    if flags.keys() & _OWN_LOOP_FLAGS or (script and not script.mentions("Trainer", "TrainingArguments")):
+        return None
     return "trainer" if flags.keys() & _TRAINER_FLAGS and not other_framework else None
 
 

@@ -10,12 +10,12 @@ from whichmode.predict import limits
 from whichmode.predict.devices import VISIBLE
 from whichmode.predict.job import Job, Tasks
 from whichmode.predict.launchers import mpirun, python, slurm
-from whichmode.predict.options import names
+from whichmode.predict.options import names, retyped
 from whichmode.predict.records import Machine
 from whichmode.predict.shell import syntax
 from whichmode.predict.shell.command import Command, Slip
 from whichmode.predict.shell.expand import Budget, Variables
-from whichmode.predict.shell.values import RESERVED, Word, is_known, shown, symbol, whole
+from whichmode.predict.shell.values import OWN_RANDOM, RESERVED, Word, is_known, shown, symbol, whole
 from whichmode.predict.shell.walk import Frame, Shell
 
 _SHELLS = names("bash sh zsh dash")
@@ -25,8 +25,10 @@ _WRAPPERS = _CONTAINERS | names(
     """env nohup time exec command sudo nice ionice timeout stdbuf setsid taskset numactl unbuffer xvfb-run nsys uv
     poetry pdm pipenv pixi hatch conda mamba micromamba whichmode salloc"""
 )
+_RUNS_NO_SHELL = names("nohup srun nice timeout setsid")
 _NEEDS_RUN = names("uv poetry pdm pipenv pixi hatch conda mamba micromamba whichmode")
 _NAMING_OPTIONS = names("--python -p --with -n --name --extra --group -J --job-name -o --output -e --error --prolog")
+_MODULES = ("torch.distributed.launch", "torch.distributed.run")
 _LAUNCHERS = {
     "torchrun": "torchrun",
     "torch.distributed.run": "torchrun",
@@ -52,6 +54,8 @@ class _Context:
     tasks: Tasks | None = None
     watched: bool = False
     outer: Command | None = None  # the command that started this shell
+    within: tuple[str, ...] = ()  # the scripts that led here
+    slips: tuple[Slip, ...] = ()  # in the #SBATCH lines
 
 
 @dataclass
@@ -66,27 +70,41 @@ def find_jobs(text: str, machine: Machine, path: str | None, first_line: int) ->
     text = RESERVED.sub("\ufffd", text)
     source = syntax.parse(text)
     context, env = _Context(machine), dict(machine.env)
-    if (options := slurm.directives(text)) is not None:
-        context, env = _submitted(options, context, env)
+    if (words := slurm.directives(text)) is not None:
+        context, env = _submitted(words, context, env, first_line)
+    # A block of documentation may well show two files in a row.
+    if machine.gpus is not None and (late := slurm.late_directive(text)):
+        context = replace(context, slips=(*context.slips, Slip("late-directive", first_line + late[0], late[1])))
     finder.shell(env, context).walk(Frame(source, path, first_line))
     jobs = finder.found.jobs
     overlapping = finder.reaches_other_hosts or any(
         job.command.background and (job.command.repeated or len(jobs) > 1) for job in jobs
     )
     row = syntax.first_error_row(source)
-    return Found(
-        [replace(job, accompanied=overlapping) for job in jobs],
-        finder.found.unread,
-        None if row is None else first_line + row,
-    )
+    error_line = None if row is None else first_line + row
+    for index, job in enumerate(jobs):
+        command = job.command
+        if error_line and command.place.path == path and command.place.line <= error_line <= command.place.end_line:
+            command = _with_slip(command, Slip("syntax", command.place.line))
+        jobs[index] = replace(job, command=command, accompanied=overlapping)
+    return Found(jobs, finder.found.unread, error_line)
 
 
-def _submitted(options: dict[str, str], context: _Context, env: dict[str, str]) -> tuple[_Context, dict[str, str]]:
-    granted = slurm.allocation(options)
+def _submitted(words: list[str], context: _Context, env: dict[str, str], line: int) -> tuple[_Context, dict[str, str]]:
+    granted = slurm.allocation(slurm.read_options(words))
     env = {name: value for name, value in env.items() if name != VISIBLE} | slurm.batch_variables(granted)
     if granted.gpus_per_node:
         env[VISIBLE] = ",".join(map(str, range(min(granted.gpus_per_node, 256))))
-    return replace(context, allocation=granted, tasks=None), env
+    return replace(context, allocation=granted, tasks=None, slips=(*context.slips, *_dashes(words, line))), env
+
+
+def _dashes(words: list[str], line: int) -> list[Slip]:
+    """Typographic dashes in words that will not be part of the job's command."""
+    return [Slip("pasted-dash", line, word) for word in words if retyped(word) != word]
+
+
+def _with_slip(command: Command, *slips: Slip) -> Command:
+    return replace(command, slips=[*command.slips, *slips])
 
 
 def _inner_start(values: list[str]) -> int | None:
@@ -103,6 +121,25 @@ def _inner_start(values: list[str]) -> int | None:
     return None
 
 
+def _launcher_meant(target: str, is_module: bool) -> str | None:
+    """The launcher that `python TARGET` or `python -m TARGET` names, or tries to."""
+    name = target if is_module else target.rpartition("/")[2]
+    if name in _LAUNCHERS:
+        return name
+    if is_module and target.startswith(("torch.dis", "torch_dis")) and len(target) < 40:
+        from difflib import get_close_matches
+
+        return next(iter(get_close_matches(target, _MODULES, 1, 0.9)), None)
+    return None
+
+
+def _is_spaced_assignment(command: Command) -> bool:
+    """`CUDA_VISIBLE_DEVICES=0, 1 python` or `CUDA_VISIBLE_DEVICES = 0 python`."""
+    if re.fullmatch("[0-9,]+", command.name):
+        return command.prefix.endswith(("= ", ", ")) and VISIBLE in command.prefix
+    return command.name.startswith(VISIBLE) and "=" in "".join(command.values[:2])
+
+
 class _Finder:
     def __init__(self) -> None:
         self.found = Found()
@@ -112,7 +149,7 @@ class _Finder:
     def shell(self, env: dict[str, str], context: _Context, folder: str = "") -> Shell:
         granted = context.allocation.gpus_per_node if context.allocation else None
         return Shell(
-            Variables(dict(env), dict(env)),
+            Variables((slurm.EARLY_VARIABLES if context.tasks is None else {"RANDOM": OWN_RANDOM}) | env, dict(env)),
             run=lambda command: self.command(self._inherit(command, context.outer), context),
             read=lambda path: self._read(path, context),
             budget=self.budget,
@@ -127,6 +164,7 @@ class _Finder:
             return command
         return replace(
             command,
+            prefix=outer.prefix + command.prefix,
             background=command.background or outer.background,
             repeated=command.repeated or outer.repeated,
             unexported=command.unexported | outer.unexported,
@@ -157,18 +195,15 @@ class _Finder:
                 self.reaches_other_hosts = True
             elif name in _STARTERS:
                 self._wrapper(command, context)
-            elif (re.fullmatch("[0-9,]+", name) and command.env.get(VISIBLE, "").endswith(",")) or (name.startswith(VISIBLE) and "=" in "".join(values[:2])):
-                self._spaced_devices(command, context)
-
-    def _spaced_devices(self, command: Command, context: _Context) -> None:
-        if (index := _inner_start(command.values)) is not None:
-            slip = Slip("spaced-assignment", command.place.line, command.name)
-            self.command(replace(command, words=command.words[index:], slips=[*command.slips, slip]), context)
+            elif _is_spaced_assignment(command) and (index := _inner_start(values)) is not None:
+                slip = Slip("spaced-assignment", command.place.line, name)
+                self.command(_with_slip(replace(command, words=command.words[index:]), slip), context)
 
     def _add(self, command: Command, context: _Context) -> None:
+        self.budget.commands += len(command.env) // 20  # each variable is looked at for each launch
         self.found.jobs.append(
             Job(
-                command=command,
+                command=_with_slip(command, *context.slips),
                 machine=context.machine,
                 allocation=context.allocation,
                 tasks=context.tasks,
@@ -180,9 +215,13 @@ class _Finder:
     def _launcher(self, command: Command, context: _Context) -> None:
         name, rest = _LAUNCHERS[command.name], command.words[1:]
         if name == "accelerate":
-            if not rest or rest[0].value != "launch":
+            if rest and rest[0].value == "launch":
+                rest = rest[1:]
+            elif any(word.value.endswith(".py") for word in rest):
+                command = _with_slip(command, Slip("misnamed-launcher", command.place.line, name, "accelerate launch"))
+            else:
                 return
-            name, rest = "accelerate-launch", rest[1:]
+            name = "accelerate-launch"
         if (rest or command.slips) and not (rest and rest[0].value in ("-h", "--help", "--version")):
             self._add(replace(command, words=[Word.plain(name), *rest]), context)
 
@@ -192,11 +231,17 @@ class _Finder:
             if len(command.words) == 1 and command.slips:
                 self._add(replace(command, words=[*command.words, Word(symbol("the next line"), "")]), context)
             return
-        target = found.program[0].value
-        if target in _LAUNCHERS if found.is_module else target.rpartition("/")[2] in _LAUNCHERS:
-            self._launcher(replace(command, words=found.program), context)
-        else:
+        target, line = found.program[0].value, command.place.line
+        meant = _launcher_meant(target, found.is_module)
+        if meant is None:
             self._add(command, context)
+            return
+        slips = _dashes(command.values[: -len(found.program)], line)
+        is_sound = "/" in target or (found.is_module and target == meant and "." in meant)
+        if not is_sound:
+            written = f"python {'-m ' * found.is_module}{target}"
+            slips.append(Slip("misnamed-launcher", line, written, f"python -m {meant}" if "." in meant else meant))
+        self._launcher(_with_slip(replace(command, words=[Word.plain(meant), *found.program[1:]]), *slips), context)
 
     def _wrapper(self, command: Command, context: _Context) -> None:
         name, values = command.name, command.values
@@ -204,12 +249,15 @@ class _Finder:
         if index is None or (name in _NEEDS_RUN and "run" not in values[:index]) or values[:2] == ["command", "-v"]:
             return
         own, words, env = values[1:index], command.words[index:], dict(command.env)
-        assumptions = list(command.assumptions)
+        assumptions, prefix, line = list(command.assumptions), command.prefix, command.place.line
+        command = _with_slip(command, *_dashes(own, line))
+        if name in _RUNS_NO_SHELL and own and _ASSIGNMENT.match(own[-1]) and not values[index - 2].startswith("-"):
+            command = _with_slip(command, Slip("misplaced-assignment", line, own[-1].partition("=")[0], name))
         if name == "srun":
             context = replace(context, tasks=slurm.step(slurm.read_options(own), context.allocation))
             env |= self._task_variables(context, env)
         elif name == "salloc":
-            context, env = _submitted(slurm.read_options(own), context, env)
+            context, env = _submitted(own, context, env, line)
         elif name in _MPI:
             tasks, passed = mpirun.tasks(own, context.allocation)
             context, env = replace(context, tasks=tasks), env | passed | mpirun.TASK_VARIABLES
@@ -218,16 +266,20 @@ class _Finder:
             machine = context.machine if simulated is None else replace(context.machine, gpus=simulated)
             context = replace(context, watched=True, machine=machine)
         else:
-            for before, value in zip(values, own, strict=False):
+            if name == "sudo" and not any(each.startswith(("-E", "--preserve-env")) for each in own):
+                command = replace(command, unexported=command.unexported | (env.keys() & {VISIBLE}))
+                env, prefix = {}, ""
+            for before, value, word in zip(values, own, command.words[1:], strict=False):
                 if _ASSIGNMENT.match(value):
                     env.update([value.partition("=")[::2]])
+                    prefix += f"{word.written} " * (name not in _CONTAINERS)
                 elif name == "env" and before in ("-u", "--unset"):
                     env.pop(value, None)
             if name in _CONTAINERS:
                 assumptions.append("the container sees the same GPUs, files and variables as this shell")
         if words[0].value.endswith(".py"):
             words = [Word.plain("python"), *words]
-        self.command(replace(command, words=words, env=env, assumptions=assumptions), context)
+        self.command(replace(command, words=words, env=env, prefix=prefix, assumptions=assumptions), context)
 
     @staticmethod
     def _task_variables(context: _Context, env: dict[str, str]) -> dict[str, str]:
@@ -252,17 +304,26 @@ class _Finder:
 
     def _text(self, text: str, command: Command, arguments: list[str], env: dict[str, str], context: _Context) -> None:
         shell = self.shell(env, replace(context, outer=command), command.folder)
+        # Elsewhere, the reader's own environment may well export a variable of the same name.
+        for name in set(re.findall(r"\$\{?([A-Za-z_]\w*)", text)) if context.machine.gpus is not None else ():
+            if name in command.shell_variables and name not in shell.variables.values:
+                shell.variables.set(name, "")
+                shell.variables.guessed[name] = f"nothing exports ${name}, so it is empty in the inner shell"
         shell.set_arguments(arguments)
         shell.walk(Frame(syntax.parse(self.budget.spend(text)), command.place.path, fixed=command.place))
 
     def _script(self, command: Command, values: list[str], env: dict[str, str], context: _Context) -> None:
         path = posixpath.normpath(posixpath.join(command.folder, values[0]))
+        if (
+            path in context.within or posixpath.basename(command.place.path or "") == path
+        ):  # a job that submits itself again
+            return
         text = self._read(path, context)
         if text is None:
             if not context.watched:
                 self.found.unread.append(replace(command, words=[Word.plain(command.name), Word.plain(shown(path))]))
             return
-        shell = self.shell(env, replace(context, outer=command), command.folder)
+        shell = self.shell(env, replace(context, outer=command, within=(*context.within, path)), command.folder)
         shell.set_arguments(values[1:])
         shell.walk(Frame(syntax.parse(text), path))
 
@@ -274,7 +335,8 @@ class _Finder:
         if inline is None and index == len(values):
             return
         text = inline or self._read(posixpath.join(command.folder, values[index]), context) or ""
-        context, env = _submitted((slurm.directives(text) or {}) | options, context, dict(command.env))
+        words = [*(slurm.directives(text) or ()), *values[1:index]]
+        context, env = _submitted(words, context, dict(command.env), command.place.line)
         env.update(each.partition("=")[::2] for each in options.get("export", "").split(",") if "=" in each)
         if inline:
             self._text(inline, command, [], env, context)

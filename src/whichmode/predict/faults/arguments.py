@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import posixpath
+from dataclasses import replace
 
 from whichmode.predict.frameworks.training import Situation
 from whichmode.predict.options import names
@@ -37,9 +37,7 @@ def _is_misplaced(name: str, situation: Situation) -> bool:
     own, shared = _LAUNCHER_FLAGS.get(start.launcher, (names(""), names("")))
     if name not in own | shared or name in start.given or situation.mentions(name, name.replace("_", "-")):
         return False
-    if name == "config_file" and (
-        text := job.machine.read(posixpath.join(job.command.folder, situation.program.flags[name]))
-    ):
+    if name == "config_file" and (text := job.read(situation.program.flags[name])):
         return "distributed_type" in text
     return name in own or job.machine.gpus is not None or (script is not None and script.rejects_unknown_flags)
 
@@ -61,17 +59,14 @@ def _note_flags_after_script(situation: Situation) -> None:
             takes_next = False
     if not moved:
         return
+    meant = replace(start, program=kept, given={"": " ".join(word.written for word in moved), **start.given})
     if start.launcher == "python":
-        head = ["torchrun"]
-    else:
-        own = [word.written for word in situation.job.command.words[: -len(start.program)]]
-        spelled = {"accelerate": "accelerate launch", "torch.distributed.launch": f"python -m {own[0]}"}
-        head = [spelled.get(start.launcher, own[0]), *own[1:]]
+        meant = replace(meant, launcher="torchrun", given={**meant.given, **({"m": "-m"} if start.is_module else {})})
     refused = script is not None and (script.rejects_unknown_flags or _parses_strictly(situation))
     (notes.fail if refused else notes.warn)(
         "launcher-flag-after-script",
         f"everything after the script's name goes to the script, so the launcher never sees {', '.join(flags[:5])}",
-        " ".join([*head, *(word.written for word in moved + kept)]),
+        meant.with_options(),
     )
     if not refused:
         notes.assume(f"the script tolerates {flags[0]}; most argument parsers stop at a flag that they do not know")
@@ -89,10 +84,10 @@ def _note_rank_argument(situation: Situation) -> None:
             "local-rank-argument",
             f"{start.launcher} passes {flag} to the script, whose parser does not accept that spelling",
             f'accept both --local-rank and --local_rank, or read os.environ["LOCAL_RANK"] and use: '
-            f"{start.launch().with_torchrun(start.per_node or 'gpu')}",
+            f"{start.with_torchrun(start.per_node)}",
         )
     fixed = whole(situation.program.flags.get("local_rank"))
-    if fixed is None or situation.per_node == 1:
+    if fixed is None or situation.per_node == 1 or not start.sets_ranks:
         return
     reads_variable = situation.program.kind in ("trainer", "accelerate", "lightning") or situation.mentions(
         "LOCAL_RANK"
@@ -103,7 +98,7 @@ def _note_rank_argument(situation: Situation) -> None:
         effect = "a script that trusts it puts every process on the same GPU"
     else:
         effect = "every process takes the same GPU" if fixed >= 0 else "every process believes that it runs alone"
-        notes.decide(Mode.UNKNOWN)
+        notes.decide(Mode.UNKNOWN, "what the script does with --local_rank decides")
     notes.warn(
         "local-rank-fixed",
         f"the hard-coded --local_rank {fixed} overrides the rank that the launcher gives each process: {effect}",

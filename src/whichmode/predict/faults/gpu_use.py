@@ -8,7 +8,13 @@ from whichmode.predict.frameworks.training import Situation, Training
 from whichmode.report import Mode
 
 # These already say why GPUs are idle.
-_CAUSES = ("config-leaves-one-process", "num-processes-per-node", "slurm-tasks-mismatch", "launcher-flag-after-script")
+_CAUSES = (
+    "config-leaves-one-process",
+    "num-processes-per-node",
+    "slurm-tasks-mismatch",
+    "launcher-flag-after-script",
+    "launcher-on-one-node",
+)
 
 
 def note_gpu_use(situation: Situation, training: Training) -> None:
@@ -28,7 +34,12 @@ def note_gpu_use(situation: Situation, training: Training) -> None:
             _corrected(situation, visible),
         )
     elif (
-        training.gpus_each == 1 and per_node < visible and not bound and not job.accompanied and not notes.has(*_CAUSES)
+        training.gpus_each == 1
+        and per_node < visible
+        and not bound
+        and not job.accompanied
+        and not notes.has(*_CAUSES)
+        and not (start.launcher == "python" and start.sets_ranks)
     ):
         notes.warn(
             "idle-gpus",
@@ -40,7 +51,8 @@ def note_gpu_use(situation: Situation, training: Training) -> None:
 
 def _note_too_many(situation: Situation, per_node: int, visible: int) -> None:
     start, notes = situation.start, situation.notes
-    limited = f" ({VISIBLE}={situation.job.command.env[VISIBLE]})" if VISIBLE in situation.job.command.env else ""
+    devices = None if situation.job.allocation else situation.job.command.env.get(VISIBLE)
+    limited = f" ({VISIBLE}={devices})" if devices else ""
     message = f"{per_node} processes start on a node with {count(visible, 'visible GPU')}{limited}"
     if situation.program.flags.get("ddp_backend", situation.program.flags.get("backend")) == "gloo":
         notes.warn("too-many-processes", f"{message}, so some share a GPU", severity="info")
@@ -53,19 +65,21 @@ def _note_too_many(situation: Situation, per_node: int, visible: int) -> None:
 
 def _corrected(situation: Situation, gpus: int) -> str:
     """The same launch with one process for each of `gpus` GPUs on every node."""
-    start, nodes, tasks = situation.start, situation.nodes or 1, situation.job.tasks
-    launch = start.launch(situation.program.kind)
-    if start.launcher in ("srun", "mpirun") and tasks and situation.program.kind not in ("trainer", "accelerate"):
-        return f"start one task per GPU: {f'--ntasks-per-node={gpus}' if tasks.starter == 'srun' else f'-np {gpus * nodes}'}"
+    start, nodes, tasks, kind = situation.start, situation.nodes or 1, situation.job.tasks, situation.program.kind
+    if start.launcher in ("srun", "mpirun") and tasks and kind not in ("trainer", "accelerate"):
+        option = f"--ntasks-per-node={gpus}" if tasks.starter == "srun" else f"-np {gpus * nodes}"
+        return f"start one task per GPU: {option}"
     if start.launcher == "deepspeed":
-        return f"pass --num_gpus {gpus}"
+        return start.with_options(num_gpus=gpus)
     if start.launcher == "accelerate":
-        is_plain = nodes == 1 and not start.engine and start.given <= {"num_processes", "multi_gpu"} and gpus > 1
-        return launch.with_accelerate(gpus) if is_plain else f"pass --num_processes {gpus * nodes}"
-    if start.sets_ranks:
-        return (
-            launch.with_torchrun(gpus)
-            if start.given <= {"nproc_per_node", "standalone"}
-            else f"pass --nproc_per_node {gpus}"
-        )
-    return launch.for_ddp(gpus)
+        if start.engine:
+            return start.with_options(num_processes=gpus * nodes)
+        return start.with_options(multi_gpu=gpus * nodes > 1 or None, num_processes=gpus * nodes)
+    if start.launcher != "python" and start.sets_ranks:
+        return start.with_options(nproc_per_node=gpus)
+    if kind == "lightning":
+        return f"set Lightning's devices to {gpus}"
+    if kind in ("trainer", "accelerate"):
+        return start.prefix + start.launch().with_accelerate(gpus)
+    wrapped = situation.mentions("DistributedDataParallel", "fully_shard")
+    return "wrap the model in DistributedDataParallel, then: " * (not wrapped) + start.with_torchrun(gpus)

@@ -9,6 +9,7 @@ from whichmode.predict.devices import VISIBLE
 from whichmode.predict.job import Notes
 from whichmode.predict.options import DASHES, retyped
 from whichmode.predict.shell.command import Command, Slip
+from whichmode.report import Mode
 
 _CURLY = "\u201c\u201d\u201e\u2018\u2019"
 _OPENS_CURLY = re.compile(f"(?:[\\w.-]{{0,80}}=)?[{_CURLY}]")
@@ -16,9 +17,10 @@ _STRAIGHT = str.maketrans(_CURLY, '"""\'\'')
 
 
 def note_pasting(command: Command, has_script: bool, notes: Notes) -> None:
-    for slip in command.slips:
+    for slip in list(dict.fromkeys(command.slips))[:10]:
         _note_slip(slip, has_script, notes)
-    dashed = [word.value for word in command.words if retyped(word.value) != word.value]
+    passed_over = [slip.text for slip in command.slips if slip.kind == "pasted-dash"]
+    dashed = list(dict.fromkeys(each for each in passed_over + command.values if retyped(each) != each))
     if dashed:
         mark = next(character for character in dashed[0] if character in DASHES)
         flags = [value.partition("=")[0] for value in dashed[:5]]
@@ -45,14 +47,17 @@ def _note_slip(slip: Slip, has_script: bool, notes: Notes) -> None:
     rule, line = "broken-continuation", slip.line
     match slip.kind:
         case "blank-after-backslash":
-            message = (
-                "a space after the backslash breaks the line continuation: the command ends here, and gets a blank"
-            )
-            notes.fail(rule, f"{message} argument", "delete everything after the backslash", line=line)
+            message = "a space after the backslash breaks the line continuation, so the command ends here"
+            notes.fail(rule, message, "delete everything after the backslash", line=line)
+        case "backslash-inside-line":
+            message = "a backslash inside the line continues nothing: it makes the space after it part of an argument"
+            notes.fail(rule, message, "delete the backslash, or start a new line after it", line=line)
+        case "stranded-script" if has_script:
+            pass
         case "blank-before-command":
             message = "a space after the backslash cuts this line off from the command below, which runs without it"
             notes.warn(rule, message, "delete everything after the backslash", line=line)
-        case "stranded-flags":
+        case "stranded-flags" | "stranded-script":
             (notes.warn if has_script else notes.fail)(
                 rule,
                 f"the command ends before this line, so {slip.text} and what follows never reach it",
@@ -69,6 +74,20 @@ def _note_slip(slip: Slip, has_script: bool, notes: Notes) -> None:
                 f"write it without spaces: {VISIBLE}=0,1",
                 line=line,
             )
+        case "misplaced-assignment":
+            notes.fail(
+                "visible-devices-ignored" if slip.text == VISIBLE else "rejected-launcher-settings",
+                f"{slip.meant} takes the assignment to {slip.text} for the program to run",
+                f"put the assignment ahead of {slip.meant}, or write `env` before it",
+                line=line,
+            )
+        case "misnamed-launcher":
+            message = f"`{slip.text}` starts no launcher, and ends in an error"
+            notes.fail("rejected-launcher-settings", message, f"write `{slip.meant}`", line=line)
+        case "late-directive":
+            message = f"sbatch stops reading #SBATCH lines at the first command, so it ignores {slip.text}"
+            notes.warn("sbatch-line-ignored", message, line=line)
+            notes.decide(Mode.UNKNOWN, "the cluster's defaults decide how many nodes and GPUs the job gets")
         case "odd-space":
             message = "this line has a non-breaking space, at which the shell does not split words"
             notes.warn("pasted-punctuation", message, "retype the spaces", severity="info", line=line)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from whichmode.predict.frameworks.training import (
     BATCH_FLAGS,
     Situation,
@@ -20,7 +22,7 @@ from whichmode.predict.shell.values import is_early, is_known
 from whichmode.report import Mode
 
 _ENGINE_MODES = {"deepspeed": Mode.DEEPSPEED, "fsdp": Mode.FSDP, "megatron": Mode.UNKNOWN, None: Mode.DDP}
-_BITS = ("load_in_4bit", "load_in_8bit")
+_QUANTISES = re.compile("[48]_?bit$|[48]bit_quantization$|^quantization_bit$")
 _OWN_CHOICES = "the script leaves parallelism to {}: no device_map, quantised model, engine or GPU choice of its own"
 
 
@@ -78,9 +80,22 @@ def train(situation: Situation) -> Training:
         situation.notes.assume("the script passes its model and loader to prepare(), and trains through that model")
     if situation.calls("notebook_launcher", "spawn") is not False and situation.processes == 1:
         return undecided(situation, "the script may start processes of its own")
+    env = situation.job.command.env
+    alone = start.launcher == "python" and not start.sets_ranks and not situation.mentions("WORLD_SIZE")
+    if alone and env.get("LOCAL_RANK", "-1") != "-1" and start.visible and not cpu:
+        message = "LOCAL_RANK is set, so accelerate looks for a job to join, but RANK and WORLD_SIZE are not"
+        situation.notes.fail("rank-not-set", message, "unset LOCAL_RANK, and let a launcher set all three")
     # Without a GPU, accelerate joins a process group only when it is told to use the CPU.
-    if _has_ranks(situation, cpu) and (cpu or start.visible != 0 or engine == "deepspeed"):
+    if engine == "deepspeed" and on_cpu:
+        return undecided(
+            situation, "without a GPU, accelerate and DeepSpeed each decide whether there is a job to join"
+        )
+    if _has_ranks(situation, cpu) and (cpu or start.visible != 0):
         training = _distributed(situation, engine, on_cpu)
+    elif engine == "fsdp" and is_trainer and _is_on(_setting(situation, "fsdp")):
+        message = "Trainer refuses --fsdp in a process that no launcher has given a rank"
+        situation.notes.fail("rank-not-set", message, start.with_torchrun(start.visible))
+        return undecided(situation, message)
     elif engine and start.visible != 0:
         return undecided(situation, f"{engine} is asked for, but no launcher sets the ranks that it needs")
     else:
@@ -120,13 +135,12 @@ def _alone(situation: Situation, on_cpu: bool) -> Training:
     spreads = spreads_model(situation)
     if is_trainer:
         training.reported = "ParallelMode.NOT_PARALLEL" if visible in (0, 1) else None
-        quantised = any(is_true(situation.passes(name)) or is_true(situation.program.flags.get(name)) for name in _BITS)
-        training.falls_back = visible not in (0, 1) and not spreads and not quantised
-        if visible and visible > 1 and not spreads:
-            training.reported = "ParallelMode.NOT_DISTRIBUTED"
-        if quantised and visible not in (0, 1) and not spreads:
-            training.mode, training.gpus_each = Mode.UNKNOWN, None
-            notes.because("Trainer does not wrap a 4-bit or 8-bit model in DataParallel; its device_map decides")
+        if visible not in (0, 1) and not spreads:
+            if spreads is None or _may_be_quantised(situation):
+                training.mode, training.gpus_each = Mode.UNKNOWN, None
+                notes.because("the model may have a device_map, or 4 or 8 bits, and Trainer would not wrap it then")
+            else:
+                training.falls_back, training.reported = True, "ParallelMode.NOT_DISTRIBUTED"
     if spreads and visible and visible > 1:
         training.mode, training.gpus_each = Mode.SPLIT, None
         notes.because("the script's device_map lays the model over the visible GPUs")
@@ -140,9 +154,19 @@ def _alone(situation: Situation, on_cpu: bool) -> Training:
         notes.because("an Accelerator in one process uses one GPU; its config file is only read by accelerate launch")
     if situation.processes != 1:
         training.mode, training.falls_back = Mode.COPIES if situation.processes else Mode.UNKNOWN, False
-        if situation.processes and not notes.has("unsynchronised-copies", "rank-expanded-early"):
+        if situation.processes and not notes.has(
+            "unsynchronised-copies", "rank-expanded-early", "visible-devices-ignored"
+        ):
             _explain_copies(situation)
     return training
+
+
+def _may_be_quantised(situation: Situation) -> bool:
+    in_script = any(is_true(situation.passes(name)) for name in ("load_in_4bit", "load_in_8bit"))
+    return in_script or any(
+        _QUANTISES.search(flag) and "adam" not in flag and _is_on(value)
+        for flag, value in situation.program.flags.items()
+    )
 
 
 def _explain_copies(situation: Situation) -> None:
@@ -152,7 +176,7 @@ def _explain_copies(situation: Situation) -> None:
         note_copies(situation, why, "put ACCELERATE_USE_CPU=true before the command")
     else:
         starter = situation.job.tasks.starter if situation.job.tasks else start.launcher
-        fix = f"start one launcher on each node: {start.launch().with_torchrun(start.visible or 'gpu')}"
+        fix = f"start one launcher on each node: {start.with_torchrun(start.visible)}"
         note_copies(situation, f"{starter} does not set LOCAL_RANK, which accelerate needs to form a job", fix)
 
 

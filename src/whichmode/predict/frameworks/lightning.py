@@ -22,7 +22,24 @@ def _setting(situation: Situation, name: str, *other_flags: str) -> object:
     if passed not in (ABSENT, UNKNOWN):
         return passed
     flags = situation.program.flags
-    return next((flags[flag] for flag in (f"trainer.{name}", name, *other_flags) if flag in flags), passed)
+    given = next((flags[flag] for flag in (f"trainer.{name}", name, *other_flags) if flag in flags), passed)
+    return (_cli_config(situation) or {}).get(name, ABSENT) if given is ABSENT else given
+
+
+def _cli_config(situation: Situation) -> dict[str, object] | None:
+    """The `trainer` section of LightningCLI's config. None if this is no LightningCLI, or the file is not here."""
+    job, path = situation.job, situation.program.flags.get("config", situation.program.flags.get("c"))
+    if situation.start.arguments[:1] != ["fit"] or situation.mentions("trainer_defaults", "default_config_files"):
+        return None
+    if path is None:
+        return {}
+    from whichmode.predict.settings_file import Unreadable, load_settings
+
+    try:
+        section = load_settings(job.read(path) or "").get("trainer", {})
+    except Unreadable:
+        return None
+    return section if isinstance(section, dict) else None
 
 
 def _devices(value: object, visible: int | None) -> int | None:
@@ -36,14 +53,14 @@ def _devices(value: object, visible: int | None) -> int | None:
 
 
 def train(situation: Situation) -> Training:
-    job, start, notes, script = situation.job, situation.start, situation.notes, situation.program.script
+    job, start, notes = situation.job, situation.start, situation.notes
     on_cpu = start.visible == 0 or _setting(situation, "accelerator") == "cpu"
     asked, asked_nodes = _setting(situation, "devices", "gpus", "num_gpus"), _setting(situation, "num_nodes", "nodes")
     strategy = _setting(situation, "strategy")
     if strategy is UNKNOWN:
         strategy = next((name for call, name in _STRATEGY_CLASSES.items() if situation.calls(call)), UNKNOWN)
-    # Only a Trainer that is built in the script shows that a setting is left at its default.
-    sees_all = script is not None and script.calls("Trainer", "Fabric") is not False
+    # Only a Trainer that is built in the script, or LightningCLI, shows that a setting is left at its default.
+    sees_all = situation.calls("Trainer", "Fabric") is not False or _cli_config(situation) is not None
     devices = _devices(asked, 0 if on_cpu else start.visible)
     nodes = 1 if asked_nodes is ABSENT else positive(asked_nodes)
     slurm = _slurm_tasks(situation)
@@ -74,7 +91,10 @@ def train(situation: Situation) -> Training:
         if devices is None:
             return replace(undecided(situation, "the number of devices is not known here"), processes=None)
         notes.because(f"Lightning starts one process for each device, and has {count(devices, 'device')}")
-        if nodes and nodes > 1:
+        if nodes and nodes > 1 and job.allocation and not job.accompanied:
+            message = f"without srun, Lightning runs on the first of {nodes} nodes only, and waits for the others"
+            notes.fail("launcher-on-one-node", message, f"set --ntasks-per-node={devices}, and start it with srun")
+        elif nodes and nodes > 1:
             notes.assume(f"the same command runs on all {nodes} nodes, each with its NODE_RANK and one MASTER_ADDR")
         situation = replace(situation, nodes=nodes, per_node=devices)
     if situation.processes == 1:
@@ -135,6 +155,8 @@ def _check_slurm(situation: Situation, tasks: Tasks, devices: int | None, nodes:
     elif known and devices and tasks.per_node and tasks.per_node != devices:
         message = f"Lightning has devices={devices}, but Slurm starts {count(tasks.per_node, 'task')} on each node"
         fix = f"set --ntasks-per-node={devices}, one task per GPU"
+        if devices > (situation.start.visible or devices):
+            fix = f"set devices={tasks.per_node}: like --ntasks-per-node, it counts the GPUs of one node"
         if per_node is None and tasks.total == 1:
             notes.warn(_MISMATCH, f"{message}, so one GPU trains", fix)
         else:

@@ -67,7 +67,7 @@ def _note_missing_ranks(situation: Situation) -> None:
         situation.notes.fail(
             "rank-not-set",
             f"the script needs RANK, LOCAL_RANK and WORLD_SIZE, and {start.launcher} sets none of them",
-            start.launch().with_torchrun(start.visible or "gpu"),
+            start.with_torchrun(start.visible),
         )
 
 
@@ -105,6 +105,8 @@ def _several_processes(situation: Situation) -> Training:
         notes.assume("the launcher starts more than one process")
     if situation.program.kind is None and (start.visible == 0 or not start.sets_ranks) and not start.cpu:
         return undecided(situation, "whether these processes form one job depends on the script; pass --script-kind")
+    if start.visible == 0 and notes.has("visible-devices-ignored"):
+        return undecided(situation, "no GPU is left, and the script decides whether it stops or falls back to the CPU")
     used = {mode: situation.calls(*calls) for mode, calls in _ENGINES.items()}
     if situation.mentions("deepspeed.initialize"):
         used = {Mode.DEEPSPEED: situation.calls("initialize"), **used}

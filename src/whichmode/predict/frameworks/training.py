@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from whichmode.launch import Batch, count
 from whichmode.predict.job import Job, Notes, Start
 from whichmode.predict.program import Program
+from whichmode.predict.script.evaluate import UNKNOWN
 from whichmode.predict.script.read import ABSENT
 from whichmode.predict.shell.values import whole
 from whichmode.report import Mode
 
 BATCH_FLAGS = ("per_device_train_batch_size", "per_gpu_train_batch_size")
 ACCUMULATION_FLAGS = ("gradient_accumulation_steps", "accumulate_grad_batches", "grad_accum_steps", "grad_accum")
+_SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
+_SPREADING_NEARBY = re.compile(r"""device_map[^#]{0,80}?["'](?:auto|balanced|sequential)""")
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,13 @@ def spreads_model(situation: Situation) -> bool | None:
     placement = situation.passes("device_map", "from_pretrained")
     if not situation.mentions("device_map"):
         placement = situation.program.flags.get("device_map", ABSENT)
-    if placement is ABSENT or placement is None or isinstance(placement, int):
-        return False
-    return placement in ("auto", "balanced", "balanced_low_0", "sequential") if isinstance(placement, str) else None
+    script = situation.program.script
+    if placement is ABSENT or placement is UNKNOWN:
+        # It may arrive through a dictionary or a function's default.
+        named = script is not None and _SPREADING_NEARBY.search(script.text) is not None
+        is_passed = script is not None and script.passes("device_map") is UNKNOWN
+        return None if named or (is_passed and situation.mentions('"auto"', "'auto'")) else False
+    return placement in _SPREADING
 
 
 def note_copies(situation: Situation, why: str, fix: str) -> None:

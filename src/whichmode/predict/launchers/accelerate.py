@@ -7,13 +7,15 @@ from math import prod
 
 from whichmode.launch import count
 from whichmode.predict import gpus
+from whichmode.predict.devices import VISIBLE, listed_devices
 from whichmode.predict.job import Job, Notes, Rendezvous, Start
 from whichmode.predict.launchers.accelerate_config import MULTI_DEVICE, Config, find_config
-from whichmode.predict.launchers.usage import REJECTED, note_usage, number
-from whichmode.predict.options import Grammar, Options, is_true, names, read_options
+from whichmode.predict.launchers.usage import REJECTED, number, read_usage
+from whichmode.predict.options import NUMBER, Grammar, Options, is_true, names
 from whichmode.predict.shell.values import is_known, symbol, whole
 from whichmode.report import Mode
 
+_PRECISIONS = ("no", "fp16", "bf16", "fp8")
 GRAMMAR = Grammar(
     valued=names(
         """aws_access_key_id aws_secret_access_key config_file deepspeed_config_file deepspeed_exclusion_filter
@@ -31,6 +33,10 @@ GRAMMAR = Grammar(
     ),
     short={"-h": "help", "-m": "module", "-q": "quiet", "-t": "tee"},
     families=("fsdp_", "fp8_", "megatron_lm_", "parallelism_config_"),
+    accepted={
+        "mixed_precision": ("|".join(_PRECISIONS), " or ".join(_PRECISIONS)),
+        **dict.fromkeys(("num_processes", "num_machines", "machine_rank", "main_process_port"), NUMBER),
+    },
     abbreviates=False,
 )
 # In the order in which accelerate tries them.
@@ -68,8 +74,7 @@ class _Settings:
 
 
 def start(job: Job, notes: Notes) -> Start:
-    options = read_options(job.command.words[1:], GRAMMAR)
-    note_usage("accelerate launch", options, GRAMMAR, job, notes)
+    options = read_usage("accelerate launch", GRAMMAR, job, notes)
     flags = options.values
     skips_config = "cpu" in flags and "config_file" not in flags
     settings = _Settings(options, None if skips_config else find_config(flags.get("config_file"), job, notes))
@@ -80,10 +85,11 @@ def start(job: Job, notes: Notes) -> Start:
         program=options.program,
         is_module="module" in flags,
         visible=seen if ids in (None, "all") else gpus.chosen(ids, job),
-        given=frozenset(flags),
+        given=options.written,
+        prefix=job.command.prefix,
     )
-    if ids not in (None, "all"):
-        notes.because(f"{settings.quote('gpu_ids')} becomes the script's CUDA_VISIBLE_DEVICES")
+    if ids is not None and ids != "all":
+        _note_gpu_ids(settings.quote("gpu_ids"), ids, started, job, notes)
     total = _total(settings, seen, notes)
     machines = settings.get("num_machines")
     started.nodes = 1 if machines is None else whole(machines)
@@ -95,13 +101,26 @@ def start(job: Job, notes: Notes) -> Start:
         started.launcher = "tpu"
     elif kind is None:
         started.per_node, started.sets_ranks = None, True
-        notes.decide(Mode.UNKNOWN)
+        notes.decide(Mode.UNKNOWN, "accelerate's config file and the number of GPUs decide, and one is not known here")
         _share_out(settings, total if "num_machines" in flags else None, started, notes)
     elif kind == "NO":
         _start_one(settings, total, seen, started, job, notes)
     else:
         _start_many(settings, kind, total, started, job, notes)
     return started
+
+
+def _note_gpu_ids(setting: str, ids: str, started: Start, job: Job, notes: Notes) -> None:
+    notes.because(f"{setting} becomes the script's {VISIBLE}")
+    gpus.note_unusable(setting, ids, job, notes)
+    devices = job.command.env.get(VISIBLE, ids)
+    # Slurm's own list is not a choice of the author's.
+    if is_known(devices + ids) and not job.allocation and set(listed_devices(ids)) - set(listed_devices(devices)):
+        notes.warn(
+            "visible-devices-ignored",
+            f"{setting} overrides {VISIBLE}={devices}: the ids count among all of the machine's GPUs",
+            started.with_options(gpu_ids="all"),
+        )
 
 
 def _total(settings: _Settings, seen: int | None, notes: Notes) -> int | None:
@@ -153,6 +172,8 @@ def _note_refusals(settings: _Settings, kind: str | None, total: int | None, sta
             f"--multi_gpu needs at least 2 processes in total, and --num_processes is {total}",
             "drop --multi_gpu, or raise --num_processes",
         )
+    elif "use_parallelism_config" in flags and "use_fsdp" not in flags:
+        notes.fail(REJECTED, "accelerate launch refuses --use_parallelism_config without --use_fsdp", "add --use_fsdp")
     elif "module" in flags and "no_python" in flags:
         notes.fail(REJECTED, "accelerate launch refuses --module together with --no_python", "drop one of them")
     elif settings.config and settings.complete and started.nodes == 1 and ids != "all" and is_known(ids):
@@ -168,6 +189,10 @@ def _note_refusals(settings: _Settings, kind: str | None, total: int | None, sta
             REJECTED, "accelerate launch needs at least one machine and one process", "give both a number from 1"
         )
     config = settings.config
+    precision = config.values.get("mixed_precision") if config and "mixed_precision" not in flags else None
+    if config and precision is not None and not (isinstance(precision, str) and precision.lower() in _PRECISIONS):
+        message = f"mixed_precision in the config file {config.path} is none of {', '.join(_PRECISIONS)}"
+        notes.fail(REJECTED, message, "write one of them in quotes: YAML reads a bare no as false")
     if config and type(config.values.get("gpu_ids")) in (int, list) and "gpu_ids" not in flags:
         notes.fail(REJECTED, f"gpu_ids in the config file {config.path} is not text", "quote it: gpu_ids: '0,1'")
 
@@ -186,13 +211,13 @@ def _start_one(
     several = (started.visible or 0) > 1 and not started.cpu
     if machines > 1 and None in (settings.get("main_process_ip"), settings.get("main_process_port")):
         notes.fail(REJECTED, "several machines need --main_process_ip and --main_process_port", "pass both")
-    elif machines > 1 and not started.cpu:
+    elif machines > 1 and not (started.cpu and job.tasks):
         started.nodes = machines
         notes.decide(Mode.COPIES)
         notes.warn(
             "unsynchronised-copies",
             f"without multi-GPU, each of the {machines} machines starts one process that never meets the others",
-            "add --multi_gpu",
+            started.with_options(cpu=None, multi_gpu=True, num_processes=machines * (started.visible or 1)),
         )
     elif config and "cpu" not in flags and (started.visible or 0) > 1 and not (total == 1 and "num_processes" in flags):
         setting = "use_cpu: true" if started.cpu else f"distributed_type: '{config.get('distributed_type')}'"
@@ -213,7 +238,7 @@ def _note_one_process(setting: str, total: int | None, started: Start, notes: No
     notes.warn(
         "config-leaves-one-process",
         f"{setting} leaves one process for {visible} visible GPUs{ignored}",
-        started.launch().with_accelerate(visible),
+        started.with_options(**({} if started.engine else {"multi_gpu": True}), num_processes=visible),
     )
 
 
@@ -232,9 +257,16 @@ def _start_many(settings: _Settings, kind: str, total: int | None, started: Star
     if settings.complete:
         sizes = [whole(settings.get(f"parallelism_config_{axis}_size") or 1) for axis in ("tp", "cp", "sp")]
         started.ranks_per_replica = prod(size or 0 for size in sizes) or None
-    _share_out(settings, total, started, notes)
-    # DeepSpeed's other launchers reach the remaining machines by themselves.
-    if kind != "DEEPSPEED" or settings.get("deepspeed_multinode_launcher") == "standard":
+    if (started.nodes or 1) > 1 and settings.config is None and settings.get("machine_rank") is None:
+        notes.fail(
+            REJECTED,
+            "with no config file, accelerate launch on several machines stops without --machine_rank",
+            "pass it on each",
+        )
+    if kind == "DEEPSPEED" and started.nodes != 1 and settings.get("deepspeed_multinode_launcher") != "standard":
+        _through_deepspeed(settings, total, started, notes)
+    else:
+        _share_out(settings, total, started, notes)
         started.rendezvous = Rendezvous(
             address=settings.get("main_process_ip"),
             rank=settings.get("machine_rank"),
@@ -244,18 +276,33 @@ def _start_many(settings: _Settings, kind: str, total: int | None, started: Star
             rank_flag="--machine_rank",
             nodes_flag="--num_machines",
         )
-        if (started.nodes or 1) > 1 and settings.config is None and settings.get("machine_rank") is None:
-            notes.fail(
-                REJECTED, "accelerate launch on several machines stops without --machine_rank", "pass it on each"
-            )
     if (
-        total == 1
+        started.per_node == total == 1
         and started.nodes == 1
         and (started.visible or 0) > 1
         and "num_processes" not in flags
         and settings.config
     ):
         _note_one_process(settings.quote("num_processes"), total, started, notes)
+
+
+def _through_deepspeed(settings: _Settings, total: int | None, started: Start, notes: Notes) -> None:
+    """The deepspeed launcher reaches the other machines by itself, if it has a list of them."""
+    if total is not None and total < (started.nodes or 0):
+        started.per_node = started.visible or None
+        notes.because("--num_processes leaves 0 for each machine, which deepspeed takes to mean every GPU")
+    else:
+        _share_out(settings, total, started, notes)
+    if settings.get("deepspeed_hostfile") is not None:
+        notes.assume("the DeepSpeed hostfile lists every machine")
+        return
+    notes.warn(
+        "launcher-on-one-node",
+        "accelerate hands several machines to the deepspeed launcher, which has no hostfile and so trains on this "
+        "machine alone",
+        started.with_options(deepspeed_multinode_launcher="standard"),
+    )
+    started.nodes, started.visible = 1, min(started.visible or 0, started.per_node or 0) or started.visible
 
 
 def _share_out(settings: _Settings, total: int | None, started: Start, notes: Notes) -> None:
@@ -270,7 +317,7 @@ def _share_out(settings: _Settings, total: int | None, started: Start, notes: No
         return
     notes.because(f"{source} is the total: {total} // {machines} machines = {count(each, 'process')} on each")
     wanted = machines * (visible or max(each, 1))
-    fix = f"pass --num_processes {wanted}, the total over all machines"
+    fix = started.with_options(num_processes=wanted)
     rule = "num-processes-per-node"
     if each == 0:
         notes.fail(

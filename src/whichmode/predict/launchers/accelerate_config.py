@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
 from whichmode.predict.job import Job, Notes
 from whichmode.predict.launchers.usage import REJECTED
 from whichmode.predict.options import names
-from whichmode.predict.settings_file import Unreadable, load_settings
 from whichmode.predict.shell.values import is_known
 
 KEYS = names(
@@ -42,12 +40,14 @@ def find_config(named: str | None, job: Job, notes: Notes) -> Config | None:
         return Config("accelerate's default config", readable=False)
     path = named if named is not None or locate is None else locate(job.command.env)
     assert path is not None
-    text = job.machine.read(posixpath.join(job.command.folder, path)) if is_known(path) else None
+    text = job.read(path)
     if text is None and named is None and is_known(path):
         return None
     if text is None:
         notes.because(f"the config {path} cannot be read from here; if it is missing at launch, accelerate stops")
         return Config(path, readable=False)
+    from whichmode.predict.settings_file import Unreadable, load_settings  # YAML is slow to import
+
     try:
         values = load_settings(text)
     except Unreadable as error:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 
 from whichmode.launch import count
 from whichmode.predict import gpus
-from whichmode.predict.devices import VISIBLE
+from whichmode.predict.devices import VISIBLE, listed_devices
 from whichmode.predict.job import Job, Notes, Start
-from whichmode.predict.launchers.usage import REJECTED, note_usage, number
-from whichmode.predict.options import Grammar, is_true, names, read_options
+from whichmode.predict.launchers.usage import REJECTED, number, read_usage
+from whichmode.predict.options import NUMBER, Grammar, is_true, names
 from whichmode.predict.shell.values import is_known, whole
 
 GRAMMAR = Grammar(
@@ -24,14 +23,16 @@ GRAMMAR = Grammar(
         elastic_training"""
     ),
     short={"-h": "help", "-H": "hostfile", "-i": "include", "-e": "exclude", "-q": "quiet"},
+    accepted=dict.fromkeys(("num_gpus", "num_nodes", "master_port", "node_rank"), NUMBER),
+    hyphens=False,
 )
+_DEFAULT_HOSTFILE = "/job/hostfile"
 _HOST = re.compile(r"^[ \t]*([^\s#]+)[ \t]+slots=([0-9]{1,3})\b", re.MULTILINE)
 Pool = dict[str, list[int]]  # the GPU indices on each host
 
 
 def start(job: Job, notes: Notes) -> Start:
-    options = read_options(job.command.words[1:], GRAMMAR)
-    note_usage("deepspeed", options, GRAMMAR, job, notes)
+    options = read_usage("deepspeed", GRAMMAR, job, notes)
     flags = dict(options.values)
     if "num_accelerators" in flags:
         flags["num_gpus"] = flags.pop("num_accelerators")
@@ -44,17 +45,17 @@ def start(job: Job, notes: Notes) -> Start:
         sets_ranks=True,
         rank_argument=None if "no_local_rank" in flags or options.opaque else "--local_rank",
         cpu=is_true(job.command.env.get("ACCELERATE_USE_CPU")),
-        given=frozenset(options.values),
+        given=options.written,
+        prefix=job.command.prefix,
     )
     filters = [name for name in ("include", "exclude") if name in flags]
     counts = [name for name in ("num_gpus", "num_nodes") if name in flags and whole(flags[name]) != -1]
-    if filters and counts:
-        notes.fail(
-            REJECTED, f"deepspeed refuses --{counts[0]} together with --{filters[0]}", f"keep only --{filters[0]}"
-        )
+    if filters and (other := [*counts, *filters[1:]]):
+        message = f"deepspeed refuses --{other[0]} together with --{filters[0]}"
+        notes.fail(REJECTED, message, started.with_options(**dict.fromkeys(other)))
     elif options.opaque:
         started.nodes = None
-    elif "hostfile" in flags:
+    elif "hostfile" in flags or job.machine.read(_DEFAULT_HOSTFILE):
         _on_hosts(flags, started, job, notes)
     else:
         _on_this_machine(flags, started, job, notes)
@@ -63,42 +64,62 @@ def start(job: Job, notes: Notes) -> Start:
 
 def _on_this_machine(flags: dict[str, str], started: Start, job: Job, notes: Notes) -> None:
     devices, present = job.command.env.get(VISIBLE), gpus.installed(job)
-    overriding = next((name for name in ("num_gpus", "include", "exclude") if name in flags), None)
+    overriding = next((name for name in ("num_gpus", "include", "exclude") if flags.get(name, "-1") != "-1"), None)
     started.visible = present if overriding and devices else gpus.visible(job, notes)
     if (whole(flags.get("num_nodes")) or 1) > 1:
         started.nodes = whole(flags["num_nodes"])
-        notes.assume("deepspeed finds the other nodes in /job/hostfile; without one it refuses --num_nodes")
-    else:
-        notes.assume("there is no /job/hostfile, which would take deepspeed to other nodes")
-    if "num_gpus" in flags and whole(flags["num_gpus"]) != -1:
+        if job.machine.gpus is not None:
+            message = f"deepspeed refuses --num_nodes {started.nodes} without a hostfile that lists them"
+            notes.fail(REJECTED, message, "pass --hostfile FILE, with a line `HOST slots=GPUS` for each node")
+    if overriding == "num_gpus":
         started.per_node = number("--num_gpus", flags["num_gpus"], notes)
         notes.because(f"deepspeed --num_gpus {flags['num_gpus']} starts that many processes, from GPU 0 up")
-    elif overriding in ("include", "exclude"):
-        pool = _filtered({"localhost": list(range(present))} if present else {}, flags)
-        started.per_node = len(pool["localhost"]) if pool and "localhost" in pool else None
+    elif overriding:
         notes.because(f"deepspeed starts one process for each GPU that --{overriding} {flags[overriding]} leaves")
-        if pool and present and max(pool.get("localhost") or [0]) >= present:
-            notes.fail(REJECTED, f"--include {flags['include']} names a GPU past this machine's {present}", "list 0 up")
-        started.visible = started.per_node
+        started.per_node = _left_here(overriding, flags[overriding], present, notes)
+        if started.per_node == 0:
+            notes.fail(REJECTED, f"--{overriding} {flags[overriding]} leaves no GPU", "leave at least one")
     else:
+        if devices and present and is_known(devices) and len(listed_devices(devices)) > (started.visible or 0):
+            notes.fail(REJECTED, f"{VISIBLE}={devices} names a GPU past this machine's {present}", "count from 0")
         started.per_node = started.visible or None
         notes.because("deepspeed starts one process for each visible GPU")
-    if overriding and devices and is_known(devices):
+    _hide_the_rest(started)
+    if overriding and devices and is_known(devices) and not job.allocation:
         taken = ",".join(map(str, range(min(started.per_node or 0, 64))))
-        if devices == (taken if overriding == "num_gpus" else flags[overriding].partition(":")[2]):
-            started.visible = started.per_node  # both name the same GPUs, so no harm is done
-        elif overriding != "num_gpus" or started.per_node:
+        named = taken if overriding == "num_gpus" else flags[overriding].partition(":")[2]
+        if named and is_known(named) and set(listed_devices(named)) - set(listed_devices(devices)):
             instead = f"takes GPUs {taken}" if overriding == "num_gpus" else "follows that flag"
             notes.warn(
                 "visible-devices-ignored",
                 f"with --{overriding}, deepspeed ignores {VISIBLE}={devices} and {instead}",
-                f"drop --{overriding}, or choose the GPUs with --include localhost:{devices} alone",
+                started.with_options(**{overriding: None, "include": f"localhost:{devices}"}),
             )
 
 
+def _left_here(name: str, text: str, present: int | None, notes: Notes) -> int | None:
+    """How many GPUs of a machine without a hostfile pass a filter."""
+    host, _, slots = text.partition(":")
+    indices = [whole(slot) for slot in slots.split(",") if slot]
+    if present and is_known(text) and None not in indices:
+        if host != "localhost":
+            fix = f"write --{name} localhost:{slots or text}"
+            notes.fail(REJECTED, f"--{name} {text} names a host, and without a hostfile there is only localhost", fix)
+        elif any(index is not None and index >= present for index in indices):
+            notes.fail(REJECTED, f"--{name} {text} names a GPU past this machine's {present}", "count from 0")
+    pool = _filtered({"localhost": list(range(present))} if present else {}, {name: text})
+    return len(set(pool["localhost"])) if pool and "localhost" in pool else None
+
+
+def _hide_the_rest(started: Start) -> None:
+    """deepspeed sets CUDA_VISIBLE_DEVICES to the GPUs that it takes."""
+    if started.per_node and started.visible != 0:
+        started.visible = min(started.per_node, started.visible or started.per_node)
+
+
 def _on_hosts(flags: dict[str, str], started: Start, job: Job, notes: Notes) -> None:
-    path = flags["hostfile"]
-    text = job.machine.read(posixpath.join(job.command.folder, path)) if is_known(path) else None
+    path = flags.get("hostfile", _DEFAULT_HOSTFILE)
+    text = job.read(path)
     pool = _filtered({host: list(range(int(slots))) for host, slots in _HOST.findall(text or "")}, flags)
     started.visible = gpus.installed(job)
     started.nodes, started.per_node = whole(flags.get("num_nodes")), whole(flags.get("num_gpus"))
@@ -109,8 +130,7 @@ def _on_hosts(flags: dict[str, str], started: Start, job: Job, notes: Notes) -> 
     started.nodes = len(sizes)
     if started.per_node is None and len(set(sizes)) == 1:
         started.per_node = sizes[0]
-    if "include" in flags or "exclude" in flags:
-        started.visible = started.per_node
+    _hide_the_rest(started)
     notes.because(f"deepspeed starts one process for each slot that it takes of {count(len(sizes), 'host')} in {path}")
 
 

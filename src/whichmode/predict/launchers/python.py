@@ -67,6 +67,7 @@ def start(job: Job, notes: Notes) -> Start:
         is_module=found.is_module,
         visible=gpus.visible(job, notes),
         cpu=is_true(env.get("ACCELERATE_USE_CPU")),
+        prefix=job.command.prefix,
     )
     if found.program[0].value.endswith(_TPU_LAUNCHERS):
         started.launcher = "tpu"

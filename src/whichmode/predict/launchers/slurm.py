@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile, takewhile
 from typing import Literal
 
 from whichmode.predict.job import Tasks
@@ -13,7 +14,9 @@ from whichmode.predict.shell.values import early_symbol, symbol, whole
 _SHORT = {"-N": "nodes", "-n": "ntasks", "-G": "gpus", "-J": "job-name", "-w": "nodelist"}
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "ntask-per-node": "ntasks-per-node", "node": "nodes"}
 _RANKS = ("SLURM_PROCID", "SLURM_NODEID", "SLURM_LOCALID")
+_SIZES = {"nodes", "ntasks", "ntasks-per-node", "gres", "gpus", "gpus-per-node", "gpus-per-task"}
 TASK_VARIABLES = {name: symbol(f"${name}") for name in _RANKS}
+EARLY_VARIABLES = {name: early_symbol(f"${name}") for name in _RANKS}
 
 
 def read_options(words: Sequence[str]) -> dict[str, str]:
@@ -27,21 +30,35 @@ def read_options(words: Sequence[str]) -> dict[str, str]:
     return options
 
 
-def directives(text: str) -> dict[str, str] | None:
-    """The options in `#SBATCH` lines, which sbatch reads only up to the first command. None if there are none."""
-    words: list[str] | None = None
-    for line in text.replace("\xa0", " ").split("\n"):
-        line = line.strip().lstrip("\ufeff")
-        if line.startswith("#SBATCH"):
-            try:
-                found = shlex.split(line[7:2000], comments=True)
-            except ValueError:
-                found = line[7:2000].split()
-            words = words or []
-            words += found
-        elif line and not line.startswith(("#", "```", "~~~")):
+def directives(text: str) -> list[str] | None:
+    """The words of the `#SBATCH` lines, which sbatch reads only up to the first command. None if there are none."""
+    found = [_words(line) for line in takewhile(_is_heading, _lines(text)) if line.startswith("#SBATCH")]
+    return [word for words in found for word in words] if found else None
+
+
+def late_directive(text: str) -> tuple[int, str] | None:
+    """The row and text of the first `#SBATCH` line about nodes, tasks or GPUs that comes too late to count."""
+    for row, line in dropwhile(lambda item: _is_heading(item[1]), enumerate(_lines(text))):
+        if "<<" in line or line.startswith("#!"):  # another script follows, with a heading of its own
             break
-    return None if words is None else read_options(words)
+        if line.startswith("#SBATCH") and read_options(words := _words(line)).keys() & _SIZES:
+            return row, " ".join(words)
+    return None
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip().lstrip("\ufeff") for line in text.replace("\xa0", " ").split("\n")]
+
+
+def _is_heading(line: str) -> bool:
+    return not line or line.startswith(("#", "```", "~~~"))
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line[7:2000], comments=True)
+    except ValueError:
+        return line[7:2000].split()
 
 
 def _gpu_count(value: str | None) -> int | None:
@@ -131,6 +148,6 @@ def batch_variables(granted: Tasks) -> dict[str, str]:
     }
     return {
         **{name: symbol(f"${name}") if value is None else str(value) for name, value in counts.items()},
-        **{name: symbol(f"${name}") for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST")},
-        **{name: early_symbol(f"${name}") for name in _RANKS},
+        **{name: symbol(f"${name}") for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURM_NODELIST")},
+        **EARLY_VARIABLES,
     }

@@ -7,8 +7,8 @@ from dataclasses import replace
 from whichmode.launch import count
 from whichmode.predict import gpus
 from whichmode.predict.job import Job, Notes, Rendezvous, Start
-from whichmode.predict.launchers.usage import REJECTED, note_usage, number
-from whichmode.predict.options import Grammar, is_true, names, read_options
+from whichmode.predict.launchers.usage import REJECTED, number, read_usage
+from whichmode.predict.options import NUMBER, Grammar, is_true, names
 from whichmode.predict.shell.values import whole
 
 GRAMMAR = Grammar(
@@ -20,6 +20,11 @@ GRAMMAR = Grammar(
     ),
     switches=names("help module no_python run_path standalone virtual_local_rank"),
     short={"-h": "help", "-m": "module", "-r": "redirects", "-t": "tee"},
+    accepted={
+        "nproc_per_node": ("[-+]?[0-9]+|gpu|cpu|auto|xpu|npu", "the number of processes, or gpu for one on each"),
+        "nnodes": ("[0-9]+(?::[0-9]+)?", "a whole number, or MIN:MAX"),
+        **dict.fromkeys(("node_rank", "master_port", "max_restarts"), NUMBER),
+    },
 )
 LEGACY = "torch.distributed.launch"
 _LEGACY_GRAMMAR = replace(GRAMMAR, switches=GRAMMAR.switches | {"use_env"})
@@ -28,8 +33,7 @@ _LEGACY_GRAMMAR = replace(GRAMMAR, switches=GRAMMAR.switches | {"use_env"})
 def start(job: Job, notes: Notes) -> Start:
     legacy = job.command.name == LEGACY
     name, grammar = (LEGACY, _LEGACY_GRAMMAR) if legacy else ("torchrun", GRAMMAR)
-    options = read_options(job.command.words[1:], grammar)
-    note_usage(name, options, grammar, job, notes)
+    options = read_usage(name, grammar, job, notes)
     env = job.command.env
     # Every option can also come from a variable: PET_NNODES for --nnodes.
     settings = {key[4:].lower(): value for key, value in env.items() if key.startswith("PET_")} | options.values
@@ -49,16 +53,21 @@ def start(job: Job, notes: Notes) -> Start:
         rank_argument="--local-rank" if legacy and "use_env" not in settings and not options.opaque else None,
         cpu=is_true(env.get("ACCELERATE_USE_CPU")),
         rendezvous=_rendezvous(settings, options.opaque),
-        given=frozenset(options.values),
+        given=options.written,
+        prefix=job.command.prefix,
     )
     if job.tasks and job.tasks.nodes and whole(least) and started.nodes and int(least) <= job.tasks.nodes:
         started.nodes = min(started.nodes, job.tasks.nodes) if most else started.nodes
     if any(amount is not None and amount < 1 for amount in (started.nodes, started.per_node)):
         notes.fail(REJECTED, f"{name} needs at least one node and one process on it", "give both a number from 1")
+    elif started.nodes and (whole(least) or 0) > started.nodes:
+        notes.fail(REJECTED, f"{name} refuses --nnodes {nodes}", "write the smaller number first")
     elif started.nodes and started.nodes > 1:
         notes.because(f"--nnodes {nodes} makes that a job of {count(started.nodes, 'node')}")
     if "no_python" in settings and started.is_module:
         notes.fail(REJECTED, f"{name} refuses --no_python together with --module", "drop one of them")
+    elif "no_python" in settings and started.rank_argument:
+        notes.fail(REJECTED, f"{name} refuses --no_python without --use_env", started.with_options(use_env=True))
     return started
 
 
@@ -92,4 +101,5 @@ def _rendezvous(settings: dict[str, str], opaque: str | None) -> Rendezvous:
         address_flag="--standalone" if standalone else f"--{flag}",
         rank_flag="--node_rank",
         nodes_flag="--nnodes",
+        job_id=settings.get("rdzv_id"),
     )

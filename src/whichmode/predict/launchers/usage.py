@@ -1,16 +1,21 @@
-"""What the launchers built on argparse have in common: the command lines that they refuse."""
+"""What the launchers built on argparse have in common: how they read a command line, and which ones they refuse."""
 
 from __future__ import annotations
 
+import re
+
 from whichmode.predict.job import Job, Notes
-from whichmode.predict.options import Grammar, Options
-from whichmode.predict.shell.values import is_early, whole
+from whichmode.predict.launchers import python
+from whichmode.predict.options import Grammar, Options, read_options
+from whichmode.predict.shell.values import is_early, is_known, whole
 
 REJECTED = "rejected-launcher-settings"
+_NO_SCRIPT = re.compile(r"(?i:true|false)|[0-9,]+|\w*=.*|torchrun|launch|nproc_per_node|num_processes|.+\.sh")
 
 
-def note_usage(launcher: str, options: Options, grammar: Grammar, job: Job, notes: Notes) -> None:
-    for flag in options.unknown[:3]:
+def read_usage(launcher: str, grammar: Grammar, job: Job, notes: Notes) -> Options:
+    options = read_options(job.command.words[1:], grammar)
+    for flag in options.unknown[:3] if not options.opaque else ():
         from difflib import get_close_matches
 
         close = get_close_matches(flag.lstrip("-").replace("-", "_")[:60], grammar.valued | grammar.switches, 1, 0.7)
@@ -19,14 +24,51 @@ def note_usage(launcher: str, options: Options, grammar: Grammar, job: Job, note
             f"{launcher} has no option {flag}, and exits before it starts anything",
             f"write --{close[0]}" if close else f"remove {flag}, or move it after the script if it is the script's",
         )
-    # In documentation a launcher is often shown in part, on purpose.
-    if job.machine.gpus is not None and not job.command.slips:
-        for flag in options.valueless[:1]:
-            notes.fail(REJECTED, f"{flag} has no value, so {launcher} cannot read its command line", "give it one")
-        if not options.program and not options.valueless and not options.opaque:
-            notes.fail(REJECTED, f"{launcher} is given no script to run", "name the script after the launcher's flags")
     if options.opaque:
         notes.because(f"{options.opaque} may hold any of {launcher}'s options, and its value is not known here")
+    if not options.unknown and not any(slip.kind != "odd-space" for slip in job.command.slips):
+        # In documentation a launcher is often shown in part, or with words in place of numbers, on purpose.
+        if job.machine.gpus is not None:
+            _note_values(launcher, options, grammar, notes)
+        if options.program and not options.opaque and not notes.has(REJECTED):
+            _note_script(launcher, options, job, notes)
+    return options
+
+
+def _note_values(launcher: str, options: Options, grammar: Grammar, notes: Notes) -> None:
+    for flag in options.valueless[:1]:
+        notes.fail(
+            REJECTED,
+            f"{flag} has no value, so {launcher} cannot read its command line",
+            "give it one; a variable that is not set, or not exported to an inner shell, is empty",
+        )
+    if not options.program and not options.valueless and not options.opaque:
+        notes.fail(REJECTED, f"{launcher} is given no script to run", "name the script after the launcher's flags")
+    for name, value in options.values.items():
+        pattern, wanted = grammar.accepted.get(name, (".*", ""))
+        if is_known(value) and not value.startswith(("$", "\u201c")) and not re.fullmatch(pattern, value, re.DOTALL):
+            notes.fail(REJECTED, f"{launcher} refuses {value!r} for --{name}", f"give {wanted}")
+
+
+def _note_script(launcher: str, options: Options, job: Job, notes: Notes) -> None:
+    """The first word that is no option is the script, whatever its author meant."""
+    first = options.program[0].value
+    is_python = is_known(first) and python.is_interpreter(first.rpartition("/")[2])
+    if "no_python" in options.values:
+        if is_python and (inner := python.invocation(options.program[1:])):
+            options.program = inner.program
+            del options.values["no_python"], options.written["no_python"]
+            if inner.is_module:
+                options.values["module"], options.written["module"] = "true", "-m"
+    elif is_python:
+        notes.fail(REJECTED, f"{launcher} starts Python itself, and takes {first} for the script", f"remove {first}")
+    elif is_known(first) and job.machine.gpus is not None and _NO_SCRIPT.fullmatch(first):
+        fix = "a switch takes no value, a list takes commas and no spaces, and a flag begins with two hyphens"
+        notes.fail(
+            REJECTED,
+            f"{launcher} takes {first} for the Python script, since it is the first word that is no option",
+            "pass --no_python to run a shell script" if first.endswith(".sh") else fix,
+        )
 
 
 def number(flag: str, value: object, notes: Notes) -> int | None:

@@ -51,6 +51,7 @@ class Script:
         self.required_variables: set[str] = set()
         self.sets_variables = any(word in text for word in ("environ.setdefault", "environ.update", "putenv"))
         self.own_devices: Any = ABSENT  # what it assigns to CUDA_VISIBLE_DEVICES
+        self.default_devices: Any = ABSENT  # the same, where the variable is not set
         self._block(tree.body, sure=True)
         for name, node in self._top.items():
             if node.decorator_list:  # a command-line library may call it
@@ -93,6 +94,8 @@ class Script:
             name = last_name(node.func)
             calls = self._calls[self._definitions.aliases.get(name, name)]
             calls[node] = sure or calls.get(node, False)
+            if name == "setdefault" and len(node.args) == 2 and self._evaluator.value(node.args[0]) == VISIBLE:
+                self.default_devices = self._evaluator.value(node.args[1]) if sure else UNKNOWN
         elif isinstance(node, ast.Name) and node.id in self._top:
             self._enter(node.id, sure)
         elif isinstance(node, ast.Assign) and _variable(node.targets[0]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,19 +18,26 @@ class Place:
 
 @dataclass(frozen=True)
 class Slip:
-    """A typing fault that changes where a command or one of its words ends."""
+    """A typing fault that is met on the way to a launch, and reported with it."""
 
     kind: Literal[
         "blank-after-backslash",
         "blank-before-command",
+        "backslash-inside-line",
         "stranded-flags",
+        "stranded-script",
         "glued-lines",
         "spaced-assignment",
+        "misplaced-assignment",
+        "misnamed-launcher",
+        "pasted-dash",
+        "late-directive",
         "odd-space",
         "syntax",
     ]
     line: int
     text: str = ""
+    meant: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +45,8 @@ class Command:
     words: list[Word]
     env: Mapping[str, str]
     place: Place
+    prefix: str = ""  # the assignments written ahead of it, each followed by a space
+    shell_variables: Collection[str] = ()  # the names that its shell has set, exported or not
     folder: str = ""  # where `cd` has led, relative to the start
     unexported: frozenset[str] = frozenset()  # variables about GPUs that the shell has set but does not pass on
     stdin: str | None = None  # a here-document

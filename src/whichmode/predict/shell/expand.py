@@ -202,6 +202,8 @@ class Expander:
             return OWN_HOST
         if command.startswith("expr "):
             return self._arithmetic(re.sub(r"""[\\"']""", "", command[5:]), written)
+        if command.startswith("scontrol show hostname") and command.endswith("wc -l") and command.count("|") == 1:
+            return self._get("SLURM_JOB_NUM_NODES")
         visible = self.variables.exported.get(VISIBLE)
         if self.gpus is not None:
             lists_gpus = "-L" in command or "--list-gpus" in command or "noheader" in command

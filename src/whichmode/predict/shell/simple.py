@@ -15,10 +15,11 @@ from whichmode.predict.shell.values import Word, is_known, shown
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _BLANK_AFTER_BACKSLASH = re.compile(rb"(?:[ \t]*\\\n)*[ \t]*\\[ \t]+(?:#[^\n]*)?\n")
-_STRANDED_FLAG = re.compile(
+_STRANDED = re.compile(
     rb"(?:(?:[ \t]*\\\n)+(?:[ \t]*(?:#[^\n]*)?\n){1,20}|[ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n){0,20})"
-    rb"[ \t]*(--[A-Za-z][\w.-]{0,60})"
+    rb"[ \t]*(--[A-Za-z][\w.-]{0,60}|\w[\w./-]{0,200}\.py\b)"
 )
+_ELISION = re.compile(rb"#[^\n]{0,200}\.\.\.")
 
 
 def parts(node: Node) -> list[Node]:
@@ -54,6 +55,8 @@ def words(nodes: list[Node], expander: Expander, first_line: int) -> tuple[list[
     slips = []
     for node in nodes:
         gap = source.between(groups[-1][-1].end_byte, node.start_byte) if groups else " "
+        if groups and re.search(r"\\[ \t]", gap + source.text(node)[:2]) and node.type != "raw_string":
+            slips.append(Slip("backslash-inside-line", first_line + row(node)))
         if gap in ("", "\\\n"):
             groups[-1].append(node)
             if gap and source.text(node).startswith("--"):
@@ -79,9 +82,10 @@ def slips_around(source: Source, nodes: list[Node], first_line: int) -> list[Sli
     end = last.end_byte - 2 * source.text(last).endswith(("\\ ", "\\\t"))
     if blank := _BLANK_AFTER_BACKSLASH.match(source.data, end):
         slips.append(Slip("blank-after-backslash", first_line + last_row(last) + blank[0].count(b"\n") - 1))
-    elif stranded := _STRANDED_FLAG.match(source.data, end):
+    elif (stranded := _STRANDED.match(source.data, end)) and not _ELISION.search(stranded[0]):
         line = first_line + last_row(last) + stranded[0].count(b"\n")
-        slips.append(Slip("stranded-flags", line, stranded[1].decode()))
+        word = stranded[1].decode()
+        slips.append(Slip("stranded-flags" if word.startswith("-") else "stranded-script", line, word))
     return slips
 
 

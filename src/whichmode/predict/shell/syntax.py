@@ -23,7 +23,7 @@ _PROMPT = re.compile(
 _SECOND_PROMPT = re.compile(r"(?<=\\\n)> (?= *-)")
 _PLACEHOLDER = re.compile(r"(?<!<)<[^\W\d](?:[^<>\n$;&]{0,80}[^<>\s$;&])?(?<! \d)>")
 # A missing backslash or a stray bracket must not hide the rest of the command from the parser.
-_USAGE_GROUP = re.compile(r"(?<=[ \t])\((?:--|\.\.\.)[^()\n]{0,200}\)")
+_USAGE_GROUP = re.compile(r"(?<=[ \t=])(?:\((?:--|\.\.\.)[^()\n]{0,200}\)|\{\w{1,9}, [\w, .]{1,80}\})")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ def first_error_row(source: Source) -> int | None:
         return None
     while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
         node = inner
-    return row(node)
+    # An error takes in the sound statements ahead of it too.
+    return row(next((child for child in node.children if child.type in ("${", "$(", '"', "`", "(")), node))
 
 
 def split_lines(source: Source, nodes: list[Node]) -> Iterator[list[Node]]:

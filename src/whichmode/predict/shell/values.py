@@ -60,3 +60,4 @@ def whole(value: object) -> int | None:
 
 
 OWN_HOST = symbol("each node's own $(hostname)")
+OWN_RANDOM = symbol("each node's own $RANDOM")

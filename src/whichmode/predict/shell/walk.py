@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from tree_sitter import Node
 
 from whichmode.predict import limits
-from whichmode.predict.devices import looks_like_visible
+from whichmode.predict.devices import VISIBLE, looks_like_visible
 from whichmode.predict.shell import simple, syntax
 from whichmode.predict.shell.command import Command, Place, Slip
 from whichmode.predict.shell.conditions import holds
@@ -190,6 +190,8 @@ class Shell:
                 self._gpu_variables.discard(name)
             elif export and name in self.variables.values:
                 self.variables.set(name, self.variables.values[name], export=True)
+            elif name == VISIBLE and "=" in frame.source.text(node):  # with spaces around the equals sign
+                self._gpu_variables.add(name)
 
     def _carry(self, slips: list[Slip]) -> None:
         """A blank after the backslash in `VAR=1 \\` or `srun \\` harms the command on the next line."""
@@ -221,6 +223,8 @@ class Shell:
                 words=words,
                 env=env,
                 place=frame.fixed or place,
+                prefix="".join(f"{shown(frame.source.text(each))} " for each in assignments),
+                shell_variables=self.variables.values,
                 folder=self.folder,
                 unexported=frozenset(self._gpu_variables - env.keys()),
                 stdin=simple.here_document(line, expander),
@@ -237,6 +241,8 @@ class Shell:
 
     def _builtin(self, command: Command, frame: Frame) -> bool:
         name, *arguments = command.values
+        if name in ("cd", "source", "conda") and VISIBLE in command.prefix:  # meant for the command after `&&`
+            self._gpu_variables.add(VISIBLE)
         if name in self._functions:
             self._call(name, command, frame)
         elif name in ("cd", "pushd") and arguments:
@@ -247,7 +253,8 @@ class Shell:
             self.walk(replace(frame, source=syntax.parse(self.budget.spend(" ".join(arguments))), fixed=command.place))
         elif name in ("source", ".") and arguments:
             path = posixpath.join(self.folder, arguments[0])
-            if is_known(path) and not path.endswith(("activate", "rc", "conda.sh")) and (text := self.read(path)):
+            is_setup = path.endswith(("activate", "rc", "conda.sh"))
+            if is_known(path) and not is_setup and path != frame.path and (text := self.read(path)):
                 self.walk(Frame(syntax.parse(self.budget.spend(text)), path))
         elif name == "set" and arguments:
             if arguments[0] in ("-a", "+a"):
