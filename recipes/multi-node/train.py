@@ -79,7 +79,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     if rank == 0:
         print(f"mode: {'ddp' if world_size > 1 else 'single'}")
         print(f"global batch: {args.batch_size} x {world_size} = {args.batch_size * world_size}")
-        print(f"resuming at epoch {first_epoch}" if first_epoch else "starting from scratch", flush=True)
+        print(f"resuming at epoch {first_epoch}" if first_epoch else "starting from scratch")
 
     for epoch in range(first_epoch, args.epochs):
         # The order and the dropout depend only on the epoch, so a resumed run repeats an unbroken one.
@@ -100,7 +100,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
 
         dist.all_reduce(total)
         if rank == 0:  # one writer in the whole job; LOCAL_RANK is 0 once on every node
-            print(f"epoch {epoch}: loss {total.item() / (len(loader) * world_size):.4f}", flush=True)
+            print(f"epoch {epoch}: loss {total.item() / (len(loader) * world_size):.4f}")
             if args.checkpoint:
                 save(args.checkpoint, bare_model, optimizer, epoch + 1)
 
@@ -115,7 +115,7 @@ def main() -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    print(f"rank {dist.get_rank()} of {dist.get_world_size()}: {device} on {socket.gethostname()}", flush=True)
+    print(f"rank {dist.get_rank()} of {dist.get_world_size()}: {device} on {socket.gethostname()}\n", end="")
 
     train(args, device)
     dist.destroy_process_group()

@@ -16,7 +16,7 @@ def main() -> None:
 
     accelerator = Accelerator()
     rank, world_size = accelerator.process_index, accelerator.num_processes
-    print(f"rank {rank} of {world_size}: {accelerator.device} on {socket.gethostname()}", flush=True)
+    print(f"rank {rank} of {world_size}: {accelerator.device} on {socket.gethostname()}\n", end="", flush=True)
     accelerator.print(f"mode: DistributedType.{accelerator.distributed_type.name}")
     accelerator.print(f"global batch: {args.batch_size} x {world_size} = {args.batch_size * world_size}")
 

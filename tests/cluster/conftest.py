@@ -13,12 +13,11 @@ def hosts(tmp_path_factory):
         yield made
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def _slurm():
     # Not under tmp_path: the path of a socket may have only 107 characters.
-    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
-        with running_slurm(Path(folder)) as running:
-            yield running
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder, running_slurm(Path(folder)) as running:
+        yield running
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ ADDRESSES = {"node0": "192.0.2.1", "node1": "192.0.2.2"}  # a range kept for doc
 _UNSHARE = ["unshare", "--net", "--uts", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]
 _BOOT = """
 hostname "$1"
-mount --bind "$2" /etc/hosts
+mount --bind "$2/hosts" /etc/hosts
+[ ! -e /etc/nsswitch.conf ] || mount --bind "$2/nsswitch.conf" /etc/nsswitch.conf
 ip link set lo up
 echo up
 read -r _
@@ -55,9 +56,9 @@ class Host:
 
 
 @contextmanager
-def _host(name, hosts_file):
+def _host(name, folder):
     env = {**os.environ, "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    words = [*_UNSHARE, "bash", "-ec", _BOOT, "boot", name, hosts_file]
+    words = [*_UNSHARE, "bash", "-ec", _BOOT, "boot", name, folder]
     with subprocess.Popen(words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
         try:
             assert first.stdout.readline() == "up\n", f"{name} did not start"
@@ -69,10 +70,11 @@ def _host(name, hosts_file):
 @contextmanager
 def two_hosts(folder):
     _require_namespaces()
-    ip, hosts_file = program("ip"), folder / "hosts"
-    hosts_file.write_text("127.0.0.1 localhost\n" + "".join(f"{at} {name}\n" for name, at in ADDRESSES.items()))
+    ip, names = program("ip"), "".join(f"{address} {name}\n" for name, address in ADDRESSES.items())
+    (folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
+    (folder / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")  # never the machine's resolver
     with ExitStack() as stack:
-        hosts = [stack.enter_context(_host(name, hosts_file)) for name in ADDRESSES]
+        hosts = [stack.enter_context(_host(name, folder)) for name in ADDRESSES]
         cable = f"link add name eth0 type veth peer name eth0 netns {hosts[1].pid}"
         subprocess.run(["nsenter", f"--net=/proc/{hosts[0].pid}/ns/net", ip, *cable.split()], check=True)
         for host in hosts:

@@ -14,8 +14,9 @@ pytestmark = pytest.mark.launch
 
 _HUB_MODELS = {"causal-lm-trainer": "distilbert/distilgpt2"}
 _DOWNLOAD = """
-import sys, huggingface_hub
-huggingface_hub.snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+import sys
+from huggingface_hub import snapshot_download
+snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
 """
 
 
