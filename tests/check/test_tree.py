@@ -9,7 +9,8 @@ import pytest
 import yaml
 from support import ROOT, whichmode
 
-from whichmode.check.tree import LARGEST_TEXT, check_paths
+from whichmode.check.limits import LARGEST_TEXT
+from whichmode.check.tree import check_paths
 from whichmode.errors import InputError
 
 README = "# Café\n\n```bash\npython run.py --do_train\n```"
@@ -46,11 +47,12 @@ def test_gitignore_is_honoured_at_every_level(tmp_path):
         ("a.md", ">" * 200 + " x", "nested more than 100 levels"),
         ("a.py", "import torch.distributed\nprint 'x'", "line 2 is not valid Python"),
         ("a.py", "trainer = " + "(" * 5000, "not valid Python|nested"),
+        ("a.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": "x" * (LARGEST_TEXT + 1)}]}), "2 MiB"),
         ("a.ipynb", "{", "not valid JSON"),
         ("a.ipynb", "[1]", "not a notebook"),
         ("a.ipynb", "[" * 200_000, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_unreadable_file_is_named_and_the_rest_go_on(tmp_path, name, content, cause):
     write(tmp_path, {name: content, "z.md": README})
@@ -71,6 +73,37 @@ def test_exit_statuses_and_formats(tmp_path):
     missing = whichmode("check", "gone.md", ".", cwd=tmp_path)
     assert (missing.returncode, "gone.md" in missing.stderr, "a,b.md:4" in missing.stdout) == (2, True, True)
     assert whichmode("check", "--fix", ".", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("output_format", ["text", "github"])
+def test_control_codes_in_names_and_commands_stay_text(tmp_path, output_format):
+    name = "a\n::error::b\x1b[2J.md"
+    write(tmp_path, {name: README.replace("run.py", "'\x1b]0;x\x07.py'"), f"{name}.ipynb": "{"})
+    result = whichmode("check", "--format", output_format, ".", cwd=tmp_path)
+    printed = result.stdout + result.stderr
+    assert "silent-dataparallel" in result.stdout and "not valid JSON" in result.stderr
+    assert not re.search(r"[\x00-\x09\x0b-\x1f]|^::error", printed, re.MULTILINE)
+
+
+SAMPLES = {
+    "a.md": README,
+    "a.sh": "# Café\npython run.py \\\n  --do_train\n",
+    "a.py": "# Café\nif rank == 0:\n  dist.barrier()\n",
+    "a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": ["!python run.py --do_train"]}]}, indent=2),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize(("old", "new"), [("\n", "\r\n"), ("  ", "\t")])
+def test_files_as_people_save_them(tmp_path, encoding, old, new):
+    def found(folder, files):
+        write(folder, files)
+        return [(each.rule, each.line, each.message) for each in check_paths([folder]).report.findings]
+
+    clean = found(tmp_path / "clean", SAMPLES)
+    saved = {name: text.replace(old, new).encode(encoding) for name, text in SAMPLES.items()}
+    assert len(clean) == len(SAMPLES)
+    assert found(tmp_path / "мои файлы", saved) == clean
 
 
 def test_git_applies_the_patch_and_gets_what_fix_writes(tmp_path):

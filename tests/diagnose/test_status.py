@@ -56,6 +56,7 @@ CASES = {
     "n_gpu": (process(-1, 4, distributed=False), None, "dp", 1, None, DP),
     "n_gpu that claims to be distributed": (process(0, 2) + batch(8, 16), None, "dp", 1, 16, DP),
     "n_gpu with a device_map": (process(0, 2) + batch(8, 8), None, "unknown", 1, 8, []),
+    "a bar on the same line": (batch(8, 8).replace("= 8\n", "= 8  0%|\n"), 1, "single", 1, 8, []),
     "adjusted": (batch(8, 64, 2, adjusted=32), None, "dp", 1, 64, DP),
     "auto_find_batch_size": (batch(8, 4, adjusted=4), 1, "unknown", None, 4, []),
     "multiplied batch alone": (batch(8, 32), 4, "unknown", None, 32, []),

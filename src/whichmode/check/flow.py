@@ -205,7 +205,7 @@ class Flow(Syntax):
             return given
         for unpacked in (each.value for each in call.keywords if each.arg is None):
             match self.origins(unpacked):
-                case [ast.Dict(keys, values)] if keyword in (written_keys := list(map(literal, keys))):
+                case [ast.Dict(keys, values)] if keyword in (written_keys := list(map(literal, keys[:_MOST_SOURCES]))):
                     return values[written_keys.index(keyword)]
                 case [ast.Call(ast.Name("dict")) as made]:
                     return argument(made, keyword)

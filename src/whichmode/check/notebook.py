@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from whichmode.check.launches import Reader, Result
+from whichmode.check.limits import require_small
 from whichmode.check.readme import read_markdown
 from whichmode.check.script_rules import script_findings
 from whichmode.check.silence import Silences
@@ -44,6 +45,7 @@ def _cells(text: str) -> tuple[list[_Cell], bool]:
         raise InputError("it is nested too deeply for a notebook") from None
     except (KeyError, TypeError, AttributeError, ValueError):
         raise InputError("it is JSON, but not a notebook in format 4") from None
+    require_small(sum(len(source) for _, source in sources))
     keys = [number for number, line in enumerate(text.split("\n"), 1) if _SOURCE_KEY.match(line)]
     in_place = len(keys) == len(sources)
     cells, free = [], 1
@@ -118,9 +120,11 @@ def check_notebook(text: str, path: Path, machine_in: Callable[[Path], Machine])
             # A cell that does not parse would not have run either.
             if _parses(python):
                 program.append(replace(cell, lines=python))
-    programs = [program, *([cell] for name, cell in written.items() if name.endswith(".py") and _parses(cell.lines))]
     result = reader.result()
-    findings = result.findings + [found for each in programs for found in script_findings(_laid_out(each))]
+    findings = result.findings + script_findings(_laid_out(program))
+    for script in (cell for name, cell in written.items() if name.endswith(".py") and _parses(cell.lines)):
+        found = script_findings("\n".join(script.lines))
+        findings += [replace(each, line=(each.line or 1) + script.first_line - 1) for each in found]
     verdicts = [verdict if in_place else replace(verdict, line=None) for verdict in result.verdicts]
     return Result(verdicts, list(_in_cells(findings, cells, in_place)))
 

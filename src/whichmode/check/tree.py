@@ -12,6 +12,7 @@ from typing import Literal
 from whichmode.check.admonition import link_target, with_alert
 from whichmode.check.edit import patch, replace_file
 from whichmode.check.launches import Reader, Result
+from whichmode.check.limits import require_small
 from whichmode.check.nearby import Nearby
 from whichmode.check.notebook import check_notebook
 from whichmode.check.readme import check_markdown
@@ -33,7 +34,6 @@ _KINDS: dict[str, Kind] = {
     ".ipynb": "notebook",
     ".py": "python",
 }
-LARGEST_TEXT = 2 * 2**20  # characters of Markdown, shell or Python; a notebook's outputs may fill textfile's limit
 # Every rule for scripts needs one of these words. Most of a repository has none, and is not worth parsing.
 _ABOUT_TRAINING = re.compile(
     r"[Dd]istributed|DISTRIBUTED|\bdist\b|ddp|DDP|local_rank|CUDA_VISIBLE|DataParallel|[Aa]ccelerat|[Tt]rainer|"
@@ -135,8 +135,7 @@ def _result(file: _File, data: bytes) -> Result:
             return Result()
         if kind == "notebook":
             return check_notebook(text, file.path, machine_in)
-        if len(text) > LARGEST_TEXT:
-            raise InputError(f"it is larger than the limit of {LARGEST_TEXT // 2**20} MiB")
+        require_small(len(text))
         if kind == "markdown":
             return check_markdown(text, file.path, machine_in)
         if kind == "python":

@@ -32,6 +32,7 @@ class Page:
     """Consecutive lines as one string without white space."""
 
     def __init__(self, lines: Sequence[str]) -> None:
+        self._lines = lines
         squeezed = [_squeeze(line) for line in lines]
         self.text = "".join(squeezed)
         self.ends = list(accumulate(map(len, squeezed)))
@@ -43,6 +44,11 @@ class Page:
         """The row of an offset, and how many characters other than white space precede it there."""
         row = self.row(offset)
         return row, offset - (self.ends[row - 1] if row else 0)
+
+    def end_of_word(self, offset: int) -> int:
+        row, column = self.place(offset)
+        word_ends = accumulate(map(len, self._lines[row].split()))
+        return offset - column + next(end for end in word_ends if end > column)
 
 
 class Template:
@@ -70,9 +76,9 @@ class Template:
                 continue
             values, end = match.groupdict(), match.end()
             if (last := self._parts[-1][1]) in values:
-                # Nothing but the end of its line closes a final value.
+                # No fixed text closes a final value, so the white space after it must.
                 start = match.start(last)
-                end = min(end, page.ends[page.row(start)])
+                end = min(end, page.end_of_word(start))
                 values[last] = page.text[start:end]
             row, column = page.place(match.start())
             if not self._fills_a_line or (column == 0 and end == page.ends[row]):

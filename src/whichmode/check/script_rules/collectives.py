@@ -86,14 +86,10 @@ def _guarded_places(script: Flow, guards: Guards, call: ast.Call) -> Iterator[tu
                 continue
             if guard := guards.of(place):
                 yield place, guard
-            elif all(idioms.mentions_ranks(test) or _asks_for_group(test) for test in script.conditions(place)):
+            elif all(map(guards.is_about_the_job, script.conditions(place))):
                 # Any other condition may be an argument that switches the collective off.
                 further += script.callers(script.scope[place])
         places = further
-
-
-def _asks_for_group(test: ast.expr) -> bool:
-    return "is_initialized" in idioms.words(ast.walk(test))
 
 
 def _forward_passes(script: Flow, guards: Guards) -> Iterator[Finding]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from whichmode.check.flow import Flow
+from whichmode.check.script_rules.idioms import mentions_ranks, words
 from whichmode.check.syntax import last_name, literal, start
 
 _RANK = re.compile(r"(?:get_)?(?:(?:local|global|world|ddp|dist|my)_)?(?:rank|process_index)|gpu_id", re.I)
@@ -80,10 +82,15 @@ def _means_one_process(test: ast.expr) -> bool:
     return isinstance(test, ast.UnaryOp) and "distributed" in last_name(test.operand)
 
 
+def _is_about_the_job(test: ast.expr) -> bool:
+    return mentions_ranks(test) or "is_initialized" in words(ast.walk(test))
+
+
 class Guards:
     def __init__(self, script: Flow) -> None:
         self._script = script
         self._sides: dict[tuple[ast.AST, bool], Guard | None] = {}
+        self.is_about_the_job = cache(_is_about_the_job)
         # `if rank != 0: return` guards the rest of its block.
         self._exits: dict[tuple[ast.AST, object], tuple[ast.If, Guard]] = {}
         for branch in script.every(ast.If):
