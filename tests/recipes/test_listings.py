@@ -1,0 +1,78 @@
+"""The wrong and right lines that the guide shows are those of its scripts, and `check` tells them apart."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+from whichmode.check.script_rules import script_findings
+from whichmode.markdown import fences
+
+FOLDERS = [ROOT / "recipes" / "silent-faults", ROOT / "recipes" / "hangs"]
+SCRIPT_RULES = [
+    "collective-on-some-ranks",
+    "data-sharded-twice",
+    "ddp-wrapper-bypassed",
+    "device-map-distributed",
+    "local-rank-argument",
+    "missing-distributed-sampler",
+    "missing-set-epoch",
+    "quantised-dataparallel",
+    "visible-devices-set-late",
+    "wrong-ddp-test",
+]
+IMPORTS = """\
+import argparse, os, torch
+import torch.distributed as dist
+from accelerate import Accelerator
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+parser = argparse.ArgumentParser()
+"""
+
+
+def listings(page: Path):
+    return [block for block in fences(page.read_text()) if block.language == "diff"]
+
+
+def side(listing, sign):
+    return [line[2:] for line in listing.content.splitlines() if line[0] in (sign, " ")]
+
+
+def holds(script, lines):
+    """Whether the script has these lines in this order, nested as they are shown."""
+    code = [line.partition("  # ")[0] for line in script.read_text().splitlines()]
+
+    def found_at(depth):
+        rest = iter(code)
+        return all(" " * depth + line in rest for line in lines)
+
+    return any(map(found_at, range(0, 13, 4)))
+
+
+def shown_beside_a_script():
+    """Each listing, with the first script that its section names."""
+    for folder in FOLDERS:
+        lines = (folder / "README.md").read_text().splitlines()
+        for listing in listings(folder / "README.md"):
+            section = "\n".join(lines[: listing.line]).rpartition("\n## ")[2]
+            script = folder / re.search(r"\]\((\w+\.py)\)", section)[1]
+            yield pytest.param(script, listing, id=script.name)
+
+
+@pytest.mark.parametrize(("broken", "listing"), list(shown_beside_a_script()))
+def test_a_listing_goes_from_the_broken_script_to_a_healthy_one(broken, listing):
+    wrong, right = side(listing, "-"), side(listing, "+")
+    healthy = [path for path in broken.parent.glob("*.py") if path.read_text().startswith('"""Healthy')]
+    assert holds(broken, wrong)
+    assert not holds(broken, right)
+    assert any(holds(script, right) for script in healthy)
+
+
+@pytest.mark.parametrize("rule", SCRIPT_RULES)
+def test_check_flags_the_wrong_side_of_a_rule_page_only(rule):
+    listing = listings(ROOT / "docs" / "rules" / f"{rule}.md")[0]
+    wrong, right = (script_findings(IMPORTS + "\n".join(side(listing, sign))) for sign in "-+")
+    assert {each.rule for each in wrong} == {rule}
+    assert right == []
