@@ -40,7 +40,7 @@ def main() -> None:
     loader = DataLoader(blocks, batch_size=args.per_device_train_batch_size, shuffle=True)
 
     model = AutoModelForCausalLM.from_pretrained(args.model)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=args.learning_rate)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=args.learning_rate, fused=True)
     model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
 
     # Count updates after prepare(), which has divided the loader's length by the number of processes.

@@ -7,12 +7,12 @@ import shutil
 
 import pytest
 from support import ROOT
+from whichmode_site.templates import JOB_FILE, Template, fill, templates
 
 from whichmode.errors import InputError
 from whichmode.machine import this_machine
 from whichmode.predict import explain
 from whichmode.report import faults
-from whichmode_site.templates import JOB_FILE, Template, fill, templates
 
 SCRIPTS = {
     "trainer": "causal-lm-trainer",

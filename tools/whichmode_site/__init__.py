@@ -6,12 +6,14 @@ A directive is a line of its own outside any code block: `::: rule NAME`, `::: r
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from xml.etree.ElementTree import Element
 
 from markdown import Extension, Markdown
 from markdown.preprocessors import Preprocessor
 from markdown.treeprocessors import Treeprocessor
+from mkdocs.exceptions import PluginError
 
 from whichmode.errors import InputError
 from whichmode.markdown import fences
@@ -27,9 +29,19 @@ _DIRECTIVES: dict[str, Callable[..., str]] = {
 }
 
 
+@contextmanager
+def _reported_by_mkdocs() -> Iterator[None]:
+    """MkDocs shows its own errors with the page's name, and any other as a traceback."""
+    try:
+        yield
+    except InputError as error:
+        raise PluginError(str(error)) from None
+
+
 class _Expand(Preprocessor):
     recipe: str | None = None  # the recipe whose README this page shows
 
+    @_reported_by_mkdocs()
     def run(self, lines: list[str]) -> list[str]:
         self.recipe = None
         code = {number for fence in fences("\n".join(lines)) for number in range(fence.line, fence.end_line + 1)}
@@ -53,6 +65,7 @@ class _RecipeLinks(Treeprocessor):
         super().__init__()
         self.expand = expand
 
+    @_reported_by_mkdocs()
     def run(self, root: Element) -> None:
         if recipe := self.expand.recipe:
             for link in root.iterfind(".//a[@href]"):
