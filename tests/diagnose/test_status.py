@@ -1,6 +1,8 @@
 import pytest
+from support import ROOT
 
 from whichmode.diagnose import diagnose
+from whichmode.markdown import fences
 from whichmode.report import faults
 
 
@@ -102,3 +104,9 @@ def test_the_frameworks_own_word_and_the_arithmetic_are_reported():
     [verdict] = diagnose([accelerate("MULTI_GPU  Backend: nccl", 4) + batch(8, 64, 2)]).verdicts
     assert verdict.reported == "DistributedType.MULTI_GPU"
     assert verdict.arithmetic == "8 per GPU x 4 GPUs x 2 accumulated = 64"
+
+
+def test_the_example_on_the_page_is_real():
+    blocks = [block.content for block in fences((ROOT / "docs/reference/diagnose.md").read_text())]
+    *_, log, shown = blocks
+    assert f"{diagnose([log], path='job.log')}\n" == shown

@@ -165,7 +165,8 @@ def _from_trainer(log: Log, status: Status, gpus: int | None) -> Verdict | None:
     if several and log.holds("distributed-false"):
         return _verdict(Mode.UNKNOWN, "several processes ran, but they say that training is not distributed")
     if several or (status.n_gpu == 1 and (replicas or 0) > 1):
-        reason = "several processes have one GPU each (n_gpu counts the GPUs of one process)"
+        per_process = " (n_gpu counts the GPUs of one process)" if status.n_gpu else ""
+        reason = f"several processes have one GPU each{per_process}"
         return _verdict(Mode.DDP, reason, _processes(status, gpus), _NO_ENGINE)
     if replicas == 1 and (status.n_gpu or 0) > 1:
         reason = (
@@ -203,13 +204,14 @@ def decide(log: Log, status: Status, errors: list[Finding], gpus: int | None) ->
     if log.holds("distributed-true") and verdict.mode in (Mode.SINGLE, Mode.DP, Mode.UNKNOWN):
         note = "`distributed training: True` proves nothing: some example scripts print it under plain python"
         verdict = replace(verdict, reasons=[*verdict.reasons, note])
-    batch = status.batch and replace(status.batch, unit="GPU" if status.hardware == "gpu" else "device")
+    hardware = "gpu" if verdict.mode is Mode.DP else status.hardware
+    batch = status.batch and replace(status.batch, unit="GPU" if hardware == "gpu" else "device")
     used = verdict.processes if verdict.mode not in (Mode.UNKNOWN, Mode.SPLIT) and status.hardware == "gpu" else None
     if verdict.mode is Mode.DP:
         used = batch.replicas if batch and batch.replicas > 1 else status.n_gpu
     return replace(
         verdict,
-        hardware="gpu" if verdict.mode is Mode.DP else status.hardware,
+        hardware=hardware,
         gpus_used=used,
         global_batch=status.total,
         arithmetic=str(batch) if batch else None,

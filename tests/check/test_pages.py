@@ -1,0 +1,35 @@
+"""The guide passes its own check, and its pages show what `check` really does."""
+
+import re
+
+from support import ROOT
+
+from whichmode import rules
+from whichmode.check.admonition import alert_lines
+from whichmode.check.tree import check_paths
+from whichmode.markdown import fences
+from whichmode.report import faults
+
+MAINTAINERS = (ROOT / "docs/maintainers.md").read_text()
+
+
+def test_the_guide_is_clean():
+    outcome = check_paths([ROOT / "README.md", ROOT / "docs", ROOT / "recipes"])
+    assert outcome.report.verdicts
+    assert (faults(outcome.report), outcome.problems) == ([], [])
+
+
+def test_the_snippet_is_the_alert_that_fix_writes(tmp_path):
+    (snippet,) = (block.content for block in fences(MAINTAINERS) if block.language == "markdown")
+    readme, command = tmp_path / "README.md", "```bash\npython train.py --do_train\n```\n"
+    readme.write_text(command)
+    check_paths([readme], "fix", "GUIDE_URL/dp-vs-ddp/")
+    assert readme.read_text() == f"{snippet}\n{command}"
+    assert "\n".join(alert_lines("train.py", None)) + "\n\n" in MAINTAINERS
+
+
+def test_each_rule_for_scripts_is_listed_and_says_that_check_finds_it():
+    listed = re.findall(r"^\| \[([a-z-]+)\]", (ROOT / "docs/reference/check.md").read_text(), re.MULTILINE)
+    source = "".join(path.read_text() for path in (ROOT / "src/whichmode/check/script_rules").glob("*.py"))
+    assert sorted(listed) == [name for name in rules.names() if f'"{name}"' in source]
+    assert all("check" in rules.rule(name).verbs for name in listed)
