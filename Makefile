@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.9
 PORT ?= 8000
 VENV := .venv
 # Claims call `python`, `torchrun` and `accelerate` by name, as a reader does.
@@ -6,7 +7,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export NO_MKDOCS_2_WARNING := 1
 BIN := $(VENV)/bin
 
-.PHONY: guide setup site test test-fast lint bench pins
+.PHONY: guide setup site test test-fast test-oldest lint bench pins
 
 guide: setup
 	$(BIN)/whichmode verify docs/quickstart.md
@@ -29,6 +30,14 @@ test: setup
 
 test-fast: setup
 	$(BIN)/pytest -m "not launch" $(PYTEST_ARGS)
+
+test-oldest: setup $(VENV)-oldest/.installed
+	$(BIN)/pytest tests/test_old_versions.py $(PYTEST_ARGS)
+
+$(VENV)-oldest/.installed: requirements-oldest.txt
+	$(OLDEST_PYTHON) -m venv $(VENV)-oldest
+	$(VENV)-oldest/bin/pip install --quiet --requirement requirements-oldest.txt
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -93,8 +93,11 @@ def _load(block: str) -> dict[str, Any]:
         raise InputError(f"the block is longer than {_LONGEST_BLOCK} characters")
     block = block.replace("\xa0", " ").expandtabs(2)
     try:
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(block)):
-            raise InputError("YAML aliases are not allowed in a claim")
+        tokens = list(yaml.scan(block))
+        if any(
+            isinstance(each, yaml.AliasToken | yaml.TagToken) or getattr(each, "value", "") == "<<" for each in tokens
+        ):
+            raise InputError("YAML aliases, merges and tags are not allowed in a claim")
         node, values = yaml.compose(block), yaml.safe_load(block)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"the block is not valid YAML: {getattr(error, 'problem', error)}") from None

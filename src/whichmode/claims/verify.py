@@ -21,7 +21,7 @@ from whichmode.machine import visible_gpus
 from whichmode.observing.stall_history import StallHistory
 from whichmode.observing.supervisor import DEFAULT_STALL, Job, Result, Supervisor
 from whichmode.redact import redact, secrets_in
-from whichmode.report import Report, faults
+from whichmode.report import Finding, Report, faults
 
 # Given a claim and the command that runs its block, returns a command that does so on the claim's nodes and waits.
 Cluster = Callable[[Claim, list[str]], list[str]]
@@ -54,7 +54,7 @@ def _environment(claim: Claim, scratch: Path, simulated: bool) -> dict[str, str]
     env = dict(os.environ)
     cache = env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     home = env.get("HF_HOME") or os.path.join(cache, "huggingface")
-    env.setdefault("HF_HUB_CACHE", env.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub"))
+    env["HF_HUB_CACHE"] = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
     env.setdefault("HF_TOKEN_PATH", os.path.join(home, "token"))
     env = {name: value for name, value in env.items() if not name.startswith("ACCELERATE_")}
     env["HF_HOME"] = str(scratch / "huggingface")
@@ -136,6 +136,14 @@ def _last_lines(log: Path, env: dict[str, str]) -> list[str]:
     return [line for line in lines if line.strip()][-_OUTPUT_LINES:]
 
 
+def _moved(finding: Finding, source: Path, target: str) -> Finding:
+    def move(text: str) -> str:
+        return text.replace(f"{source}{os.sep}", f"{target}{os.sep}")
+
+    quoted = [move(line) for line in finding.evidence]
+    return replace(finding, path=finding.path and move(finding.path), message=move(finding.message), evidence=quoted)
+
+
 def _run(claim: Claim, simulated: bool, cluster: Cluster | None) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="whichmode-claim-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
@@ -160,11 +168,7 @@ def _run(claim: Claim, simulated: bool, cluster: Cluster | None) -> Outcome:
             reasons = [f"timed out after {claim.timeout:g} seconds"]
         output_lines = _last_lines(log, env) if reasons else []
     # Findings name the reader's own files, not the copies that are gone by now.
-    folder = os.path.relpath(claim.folder) + os.sep
-    findings = [
-        replace(each, path=each.path and each.path.replace(f"{work}{os.sep}", folder))
-        for each in result.report.findings
-    ]
+    findings = [_moved(each, work, os.path.relpath(claim.folder)) for each in result.report.findings]
     verdicts = [replace(each, path=str(claim.path), line=claim.line) for each in result.report.verdicts]
     status: Literal["passed", "failed"] = "failed" if reasons else "passed"
     return Outcome(claim, status, reasons, Report(verdicts, findings), output_lines, not simulated and claim.gpus > 0)

@@ -30,15 +30,18 @@ def _parse(line: bytes) -> Event | None:
     return event if whole else None
 
 
-def _dumped_stall(text: str) -> Event | None:
+def _dumped_stall(dump: Path) -> Event | None:
     """faulthandler writes the main thread last, and its innermost frame first."""
+    text = dump.read_text("ascii", "replace")
     wait = _DUMPED_WAIT.search(text)
     frames = _DUMPED_FRAME.findall(text.rpartition("(most recent call first)")[2])
     if wait is None or not frames:
         return None
     stack = [(file.encode().decode("unicode_escape", "replace"), int(line), name) for file, line, name in frames[::-1]]
-    seconds = sum(int(part) * unit for part, unit in zip(wait.groups(), (3600, 60, 1), strict=True))
-    return {"seconds": seconds, "stack": stack, "place": stacks.user_place(stack), "holds_gil": True}
+    waited = sum(int(part) * unit for part, unit in zip(wait.groups(), (3600, 60, 1), strict=True))
+    seconds = waited + max(0, time.time() - dump.stat().st_mtime)
+    worker = {"worker": True} if stacks.passes_through(stack, "/_utils/worker.py:") else {}
+    return {"seconds": seconds, "stack": stack, "place": stacks.user_place(stack), "holds_gil": True, **worker}
 
 
 def _is_running(pid: int) -> bool:
@@ -89,16 +92,20 @@ class _Reader:
                     process.damaged = True
                 else:
                     process.add(event)
+            process.damaged |= ended and self._local and not self._offsets[stem]  # a full disk leaves it empty
 
     def _read_stall(self, stem: str, process: Process, names: set[str]) -> Event | None:
         with suppress(OSError):
+            # The dump comes first: a thread starved of the GIL cannot take back what it wrote earlier.
+            if stem + settings.STACK_SUFFIX in names:
+                dumped = _dumped_stall(self._path / (stem + settings.STACK_SUFFIX))
+                if dumped is not None:
+                    return dumped
             if stem + settings.STALL_SUFFIX in names:
                 stall = _parse((self._path / (stem + settings.STALL_SUFFIX)).read_bytes())
                 if stall is not None and "started" not in process.identity:
                     process.identity = stall
                 return stall
-            if stem + settings.STACK_SUFFIX in names:
-                return _dumped_stall((self._path / (stem + settings.STACK_SUFFIX)).read_text("ascii", "replace"))
         return None
 
 

@@ -27,6 +27,8 @@ def _without_a_model(evidence: Evidence, findings: Sequence[Finding]) -> Verdict
     mode, reason = Mode.UNKNOWN, "no model ran; a training step would decide it"
     if any(each.rule == "cannot-simulate" for each in findings):
         reason = "simulation stopped before a model ran; a real GPU would decide it"
+    elif any(each.damaged for each in evidence.processes):
+        reason = "the events were lost; a --dir with free space would decide it"
     elif not evidence.saw_python:
         reason = "nothing was observed"
     elif evidence.hung or any(each.severity == "error" for each in findings):
@@ -83,11 +85,8 @@ def judge(evidence: Evidence, known: Sequence[Finding] = ()) -> Report:
     if evidence.ended:
         if not found or _failed_after(evidence, found):
             verdicts.append(_without_a_model(evidence, findings))
-        if (
-            not found
-            and verdicts[-1].mode is Mode.UNKNOWN
-            and not any(each.rule == "cannot-simulate" for each in findings)
-        ):
-            findings.append(_nothing_observed(evidence))
         findings += _gaps(evidence, found)
+        explained = any(each.rule in ("cannot-simulate", "incomplete-record") for each in findings)
+        if not found and verdicts[-1].mode is Mode.UNKNOWN and not explained:
+            findings.append(_nothing_observed(evidence))
     return Report(verdicts, sorted(findings, key=lambda each: _SEVERITY_ORDER.index(each.severity)))

@@ -72,6 +72,9 @@ def _copies(ranks: Ranks, verdict: Verdict) -> Finding:
         fix = f"ACCELERATE_USE_CPU=true {program.with_torchrun(len(ranks))}"
     elif kind == "accelerate" and ranks[0].world > 1:
         fix = "pass the model through `accelerator.prepare`, and call the model that it returns"
+    elif kind == "torch":
+        joining = "" if ranks[0].world > 1 else "call init_process_group, "
+        fix = f"{joining}wrap the model in DistributedDataParallel, and call the wrapper in the training loop"
     else:
         fix = _ddp_command(ranks[0], len(ranks))
     return finding("unsynchronised-copies", message, fix=fix, **_training_line(ranks))
@@ -89,7 +92,7 @@ def _drift(ranks: Ranks) -> Iterator[Finding]:
                 f"gradients are averaged, yet the weights have drifted apart: after update {update}, "
                 f"those of {name_ranks(apart)} differ from those of {reference.name}"
             )
-            yield finding("weights-drift", message, **_training_line(ranks))
+            yield finding("weights-drift", message, **location(expected["place"]))
             return
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from whichmode.launch import count
 from whichmode.observing.records import Event, Process, location, name_ranks
 from whichmode.probe import stacks
 from whichmode.report import Finding
@@ -16,6 +17,7 @@ _MOST_PLACES = 8
 # How much longer than the rest a rank may take to be seen as stalled too.
 _SETTLING_SECONDS = 1.9
 _LOADER = "waiting for its data loader"
+_BUFFERS = "/nn/parallel/distributed.py:_sync_buffers"
 _ACTIVITIES = (
     ("distributed_c10d.py:init_process_group", "in init_process_group"),
     ("/utils/data/dataloader.py:_try_get_data", _LOADER),
@@ -23,6 +25,7 @@ _ACTIVITIES = (
     ("/torch/_dynamo/convert_frame.py:", "compiling"),
     ("/huggingface_hub/", "downloading"),
     ("/torch/serialization.py:", "reading or writing a checkpoint"),
+    (_BUFFERS, "where DDP's forward pass broadcasts buffers"),
     ("/torch/autograd/__init__.py:backward", "in a backward pass"),
 )
 
@@ -61,6 +64,9 @@ def _describe(process: Process) -> str:
     if process.stall is None:
         return "is held by the preflight" if process.events["held"] else "is still working"
     place = f"at {_where(process.stall)}, " if process.stall.get("place") or process.is_rank else ""
+    caller = process.stall.get("conditional")
+    if caller and caller != process.stall.get("place"):
+        place += f"called from {_where({'place': caller})}, "
     return f"is {place}{_activity(process.stall)}"
 
 
@@ -73,7 +79,7 @@ def _places(subjects: Sequence[Process], workers: Sequence[Process]) -> list[str
         launcher = not processes[0].is_rank and not _state(processes[0]).get("place")
         who = f"the launcher on {processes[0].host}" if launcher else name_ranks(processes)
         lines.append(f"{who}: {description.removeprefix('is ')}")
-    lines += sorted({f"data-loader worker {_state(each)['worker']}: at {_where(_state(each))}" for each in workers})
+    lines += sorted({f"a data-loader worker: at {_where(_state(each))}" for each in workers})
     return lines[:_MOST_PLACES] + ([f"and {len(lines) - _MOST_PLACES} more"] if len(lines) > _MOST_PLACES else [])
 
 
@@ -108,22 +114,30 @@ def ran_out_of_batches(behind: Event, ahead: Event) -> bool:
     return bool(0 < behind.get("backwards", 0) < ahead.get("backwards", 0) and not conditional)
 
 
-def _cause(first: Process, second: Process, conflict: str) -> tuple[str, str, Event]:
+def _cause(first: Process, second: Process, conflict: str, places: list[str]) -> Finding:
     states = [(each, each.stall or each.last("exit")) for each in (first, second)]
     for (behind, its), (ahead, other) in (states, states[::-1]):
         if ran_out_of_batches(its, other):
             cause = (
                 f"{behind.name} ran out of batches after {its['backwards']} backward passes, and {ahead.name} has more"
             )
-            return "uneven-batches", f"{conflict}. The batches are uneven: {cause}", other
+            message = f"{conflict}. The batches are uneven: {cause}"
+            return finding("uneven-batches", message, evidence=places, **location(other.get("place")))
     culprit = next((state for _, state in states if state.get("conditional")), states[0][1])
-    return "collective-on-some-ranks", f"{conflict}. Only some ranks reach this collective", culprit
+    fix = None
+    if stacks.passes_through(culprit.get("stack", ()), _BUFFERS):
+        fix = "to evaluate on one rank, call `model.module`: the DDP wrapper's forward pass needs every rank"
+    place = location(culprit.get("conditional") or culprit.get("place"))
+    message = f"{conflict}. Only some ranks reach this collective"
+    return finding("collective-on-some-ranks", message, fix=fix, evidence=places, **place)
 
 
 def _unfilled(meeting: Sequence[Process], waited: str) -> str:
     asked = meeting[0].last("joining")
     expected = asked.get("world_size") or meeting[0].declared.get("world")
     arrived = f"{len(meeting)} of {expected} ranks seen here wait at {asked['address']}" if asked and expected else None
+    if not arrived and (launcher := _state(meeting[0]).get("rendezvous")):
+        arrived = f"the launcher waits for {count(launcher['nodes'], 'node')} at {launcher['address']}"
     return f"{waited}: the rendezvous has not filled; {arrived or 'not every node has arrived'}"
 
 
@@ -162,8 +176,7 @@ def find_stall(processes: Sequence[Process]) -> Stall | None:
     waited = f"no progress for {seconds:.0f} seconds"
     meeting = [each for each in stalled if stacks.in_rendezvous(_state(each)["stack"])]
     if conflict := _disagreement([each for each in ranks if each.world > 1] + departed):
-        rule, cause, state = _cause(*conflict)
-        found = finding(rule, f"{waited}: {cause}", evidence=places, **location(state.get("place")))
+        found = _cause(conflict[0], conflict[1], f"{waited}: {conflict[2]}", places)
     elif meeting and everyone:
         place = location(_state(meeting[0]).get("place"))
         found = finding("rendezvous-unfilled", _unfilled(meeting, waited), evidence=places, **place)

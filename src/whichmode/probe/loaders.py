@@ -94,8 +94,11 @@ class Loaders:
                     current.packed_shapes.update(shape for shape in shapes if shape[0] not in current.sizes)
 
     def ended(self, iterator: Any) -> None:
-        if hasattr(iterator, _PASS):
-            getattr(iterator, _PASS).exhausted = True
+        current = getattr(iterator, _PASS, None)
+        if current is not None:
+            current.exhausted = True
+            if current.fed:  # accelerate fetches one ahead, so its last batch is still to be trained on
+                self._unfed = current
 
     def backward(self) -> None:
         current, self._unfed = self._unfed, None

@@ -108,7 +108,7 @@ class Probe:
 
     def _takes_part(self) -> None:
         self._watch()
-        if self._watchdog is not None and self._worker is None and not self._timer_is_taken:
+        if self._watchdog is not None and not self._timer_is_taken:
             self._watchdog.cover_the_gil()
 
     def _script_takes_timer(self, *_: object) -> None:
@@ -120,7 +120,7 @@ class Probe:
         self._worker_fetches += 1
         if self._worker is None:
             self._worker, self.training.is_loader_worker = worker, True
-            self._watch()
+            self._takes_part()
 
     def _progress(self) -> object:
         training = self.training
@@ -132,14 +132,15 @@ class Probe:
     def _describe_stall(self, stack: list[stacks.Frame]) -> dict[str, Any] | None:
         """None for a process whose job is to wait: a launcher, an idle worker, or a rank held by a preflight."""
         if self._worker is not None:
-            return {"worker": self._worker} if stacks.passes_through(stack, "/_utils/fetch.py:") else None
+            return {"worker": True} if stacks.passes_through(stack, "/_utils/fetch.py:") else None
         idle = stacks.user_place(stack) is None or stacks.passes_through(stack, *_WAITS_FOR_CHILDREN)
         if self._held or (idle and not self.recorder.events and not stacks.in_rendezvous(stack)):
             return None
         pending = flight.pending_collectives()
         return {
             "pending": pending,
-            "conditional": bool(pending) and stacks.under_condition(stack),
+            "conditional": stacks.under_condition(stack) if pending else None,
+            "rendezvous": stacks.launchers_rendezvous(),
             **self.training.counts(),
         }
 

@@ -60,6 +60,7 @@ class Recorder:
         self.started = time.time()
         self.stem = os.path.join(folder, f"{host_name()}-{os.getpid()}-{int(self.started * 1000):x}")
         self.events = 0
+        self._lost = False
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -78,6 +79,8 @@ class Recorder:
         if self.events >= _MOST_EVENTS:
             return False
         lines = [] if self.events else [_line("process", self.identity())]
+        if self._lost:  # the failed write may have left half a line
+            lines = ["\n", _line("process", self.identity())]
         self.events += 1
         if self.events == 1:
             self._on_first_event()
@@ -86,8 +89,10 @@ class Recorder:
             with open(self.stem + EVENTS_SUFFIX, "a", encoding="utf-8") as stream:
                 stream.write("".join([*lines, _line(event, values)]))
         except OSError:
-            return False
-        return True
+            self._lost = True
+        else:
+            self._lost = False
+        return not self._lost
 
     def replace(self, suffix: str, event: str, **values: Any) -> None:
         with suppress(OSError):

@@ -25,12 +25,25 @@ def current(frame: FrameType | None = None) -> list[Frame]:
 
 def of_error(error: BaseException) -> list[Frame]:
     frames = traceback.walk_tb(error.__traceback__)
-    return [(each.f_code.co_filename, line, each.f_code.co_name) for each, line in frames][-_MOST_FRAMES:]
+    return [(each.f_code.co_filename, line, each.f_code.co_name) for each, line in list(frames)[-_MOST_FRAMES:]]
+
+
+def _main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
 
 
 def of_main_thread() -> list[Frame]:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame = _main_frame()
     return [] if frame is None else current(frame)
+
+
+def launchers_rendezvous() -> dict[str, Any] | None:
+    """Where torchrun, or a launcher built on it, expects how many nodes."""
+    for frame, _ in traceback.walk_stack(_main_frame()):
+        config = frame.f_locals.get("config") if frame.f_code.co_name == "launch_agent" else None
+        if config is not None:
+            return {"nodes": config.min_nodes, "address": config.rdzv_endpoint}
+    return None
 
 
 def is_users(file: str) -> bool:
@@ -45,12 +58,13 @@ def user_place(stack: Sequence[Frame]) -> Frame | None:
     return next((frame for frame in reversed(stack) if is_users(frame[0])), None)
 
 
-def under_condition(stack: Sequence[Frame]) -> bool:
-    """Whether any of the user's frames stands inside an `if`, so that other ranks may never come this way."""
+def under_condition(stack: Sequence[Frame]) -> Frame | None:
+    """The user's innermost frame that stands inside an `if`, so that other ranks may never come this way."""
     import ast
     import linecache
 
-    for file, line, _ in stack:
+    for frame in reversed(stack):
+        file, line, _ = frame
         try:
             tree = ast.parse("".join(linecache.getlines(file)) if is_users(file) else "")
         except (SyntaxError, ValueError):
@@ -58,8 +72,8 @@ def under_condition(stack: Sequence[Frame]) -> bool:
         for node in ast.walk(tree):
             inside = isinstance(node, ast.If) and node.lineno <= (line or 0) <= (node.end_lineno or 0)
             if inside and "__name__" not in ast.dump(node.test):  # type: ignore[attr-defined]
-                return True
-    return False
+                return frame
+    return None
 
 
 def passes_through(stack: Sequence[Frame], *parts: str) -> bool:

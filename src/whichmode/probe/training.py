@@ -189,7 +189,8 @@ class Training:
         # A sharded optimizer holds other parameters on each rank, and those must not be compared.
         positions = {id(each): position for position, each in enumerate(self._parameters())}
         which = zlib.crc32(repr([(positions.get(id(each)), each.numel()) for each in replicated]).encode())
-        self._recorder.emit("weights", update=self.updates, which=which, sums=checksums(replicated))
+        place = stacks.user_place(stacks.current())
+        self._recorder.emit("weights", update=self.updates, which=which, sums=checksums(replicated), place=place)
 
     def _record_update(self, parameters: list[Any]) -> None:
         if self.updates <= CLOSE_WATCH_UPDATES:

@@ -76,12 +76,13 @@ class Watchdog:
     def _watch(self) -> None:
         with suppress(Exception):  # the job goes on unwatched, and prints nothing of ours
             seen, since, written = None, time.monotonic(), None
+            awake = since
             while not self._stopped:
-                asleep = time.monotonic()
                 time.sleep(_TICK)
                 self._reset_timer()
-                if time.monotonic() - asleep > self._patience and self._dump is not None:
+                if time.monotonic() - awake > self._patience and self._dump is not None:
                     os.ftruncate(self._dump, 0)
+                awake = time.monotonic()
                 now = self._progress()
                 if now != seen:
                     if written is not None:

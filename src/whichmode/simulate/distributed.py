@@ -137,6 +137,19 @@ def _as_memory(torch: Any, value: Any, flat: bool) -> Any:
         return alias.view(-1) if flat and alias.is_contiguous() else alias
 
 
+def _average(torch: Any, reduce: Function, group: Any, outputs: Any, options: Any) -> Any:
+    """NCCL averages integers too, as Lightning's metrics need. gloo refuses to."""
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    if all(each.is_floating_point() or each.is_complex() for each in outputs):
+        return reduce()
+    options.reduceOp = torch.distributed.ReduceOp.SUM
+    work = reduce()
+    work.wait()
+    for each in outputs if getattr(options, "rootRank", group.rank()) == group.rank() else ():
+        each.div_(group.size(), rounding_mode="trunc")
+    return work
+
+
 def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
     dist = torch.distributed
 
@@ -153,6 +166,9 @@ def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:
                 nccl.connect(group, places.last_used if gpu is None else gpu)
         if communicator:
             args = tuple(_as_memory(torch, argument, flat) for argument in args)
+            options: Any = kwargs.get("opts", args[-1] if args else None)
+            if getattr(options, "reduceOp", None) is not None and options.reduceOp == dist.ReduceOp.AVG:
+                return _average(torch, functools.partial(original, group, *args, **kwargs), group, args[0], options)
         return original(group, *args, **kwargs)
 
     for name in (*_COLLECTIVES.split(), *_FLAT_COLLECTIVES.split()):

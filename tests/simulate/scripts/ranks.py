@@ -24,6 +24,9 @@ def check_collectives():
     value = torch.tensor([RANK + 1.0], device="cuda")
     dist.all_reduce(value, dist.ReduceOp.AVG)
     assert value.item() == 1.5
+    whole = torch.tensor(4 + 3 * RANK, device="cuda")
+    dist.all_reduce(whole, dist.ReduceOp.AVG)
+    assert whole.item() == 5
     gathered, objects = torch.empty(2, device="cuda"), [None, None]
     dist.all_gather_into_tensor(gathered, value * RANK, group=dist.new_group([0, 1]))
     dist.all_gather_object(objects, RANK)

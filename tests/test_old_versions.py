@@ -1,0 +1,62 @@
+"""The probe in environments older than ours. `make test-oldest` adds one with the oldest Python and torch together."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from live import SCRIPTS, finished
+from support import BIN, ROOT
+
+pytestmark = pytest.mark.launch
+
+OLDEST = ROOT / ".venv-oldest"
+
+
+def transformers_4(folder):
+    pins = ["transformers==4.57.6", "tokenizers==0.22.1", "huggingface-hub==0.36.0", "accelerate==1.10.1"]
+    subprocess.run([BIN / "pip", "install", "-q", "--no-deps", "--no-compile", "--target", folder, *pins], check=True)
+    return BIN / "python", {"PYTHONPATH": str(folder)}
+
+
+def oldest_of_everything(_):
+    if not (OLDEST / ".installed").exists():
+        pytest.skip("needs a download of several gigabytes: make test-oldest")
+    return OLDEST / "bin" / "python", {}
+
+
+@pytest.mark.parametrize("environment", [transformers_4, oldest_of_everything])
+def test_trainer_under_python_and_under_accelerate(tmp_path, environment):
+    python, env = environment(tmp_path / "packages")
+    script = SCRIPTS / "trainer.py"
+    version = f"{python} -c 'import transformers; print(transformers.__version__)'"
+    launches = f"{python} {script} && {python} -m accelerate.commands.launch --main_process_port 29617 {script}"
+    env = {**env, "HF_HOME": str(tmp_path / "hf")}
+    run = finished(tmp_path, "bash", "-c", f"{version} && {launches}", options=["--simulate-gpus", 2], env=env)
+    assert (run.status, run.stdout[:2]) == (0, "4."), run.stderr
+    assert [(each.mode, each.processes, each.global_batch, each.reported) for each in run.report.verdicts] == [
+        ("dp", 1, 16, "ParallelMode.NOT_DISTRIBUTED"),
+        ("ddp", 2, 16, "ParallelMode.DISTRIBUTED"),
+    ]
+    assert [each.rule for each in run.report.findings] == ["silent-dataparallel"]
+
+
+def python_39():
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for python in filter(None, [*pyenv.glob("versions/3.9.*/bin/python"), shutil.which("python3.9")]):
+        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
+            return python
+    return pytest.skip("needs Python 3.9: put python3.9 on PATH")
+
+
+def test_the_probe_loads_whole_and_records_on_python_39(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import importlib, pkgutil, sys\n"
+        "for name in ('_whichmode.probe', '_whichmode.simulate'):\n"
+        "    for module in pkgutil.iter_modules(importlib.import_module(name).__path__):\n"
+        "        importlib.import_module(f'{name}.{module.name}')\n"
+        "raise OSError(sys.version_info[:2])\n"
+    )
+    (finding,) = finished(tmp_path, python_39(), "job.py").report.findings
+    assert ("OSError: (3, 9)" in finding.message, finding.line) == (True, 5)

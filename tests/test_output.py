@@ -1,0 +1,80 @@
+"""Users' text stays text in every form of output, and their secrets stay out of it."""
+
+import io
+import json
+
+import pytest
+from support import whichmode
+
+from whichmode import Finding, Report, __version__
+from whichmode.launch import Batch, Launch
+from whichmode.redact import redact, secrets_in
+from whichmode.render import write_report
+
+HOSTILE = "\x1b[2J[bold]<script>\n::error::x\r\u202e%0A"
+REPORT = Report([], [Finding(rule="job-failed", severity="error", message=HOSTILE, path=f"a,b{HOSTILE}", line=1)])
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def written(output_format, stream):
+    write_report(REPORT, output_format, stream)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("output_format", ["text", "github"])
+def test_one_finding_is_one_printable_line(output_format):
+    assert written(output_format, io.StringIO()).removesuffix("\n").isprintable()
+
+
+def test_an_annotation_keeps_its_fields_apart():
+    assert written("github", io.StringIO()).startswith("::error file=a%2Cb\\x1b[2J[bold]<script>%0A%3A%3Aerror")
+
+
+def test_json_and_html_carry_the_text_unharmed():
+    assert json.loads(written("json", io.StringIO()))["findings"][0]["message"] == HOSTILE
+    assert "<script>" not in REPORT._repr_html_()
+    assert "&lt;script&gt;" in REPORT._repr_html_()
+
+
+def test_a_terminal_gets_our_colours_only_and_none_under_no_color(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    coloured = written("text", Terminal())
+    assert ("\x1b[1" in coloured, "\x1b[2J" in coloured, "[bold]" in coloured) == (True, False, True)
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in written("text", Terminal())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("--hub_token abc --lr 1", "--hub_token REDACTED --lr 1"),
+        ("WANDB_API_KEY='abc' python", "WANDB_API_KEY='REDACTED' python"),
+        (f"got hf_{'a' * 30}!", "got REDACTED!"),
+        ("postgres://me:pw@host/db", "postgres://REDACTED@host/db"),
+        ("--tokenizer_name gpt2 --max_tokens 5 --pad_token x --hub_token $TOKEN", None),
+    ],
+)
+def test_redaction(text, expected):
+    assert redact(text) == (expected or text)
+
+
+def test_a_secret_from_the_environment_is_hidden_wherever_it_turns_up():
+    secrets = secrets_in({"DB_PASSWORD": "correct-horse", "PWD": "/home/someone"})
+    assert redact("correct-horse in /home/someone", secrets) == "REDACTED in /home/someone"
+
+
+def test_batch_arithmetic_and_a_corrected_command_that_is_safe_to_paste():
+    assert str(Batch(8, 4, 2)) == "8 per GPU x 4 GPUs x 2 accumulated = 64"
+    command = Launch.of_words(["my train.py", "$(x)"], "trainer").for_ddp(2)
+    assert command == "accelerate launch --multi_gpu --num_processes 2 'my train.py' '$(x)'"
+
+
+def test_version_and_an_example_for_each_verb():
+    assert whichmode("--version").stdout == f"whichmode {__version__}\n"
+    for verb in ("run", "verify", "explain", "diagnose", "check"):
+        assert f"examples:\n  whichmode {verb} " in whichmode(verb, "--help").stdout
