@@ -84,10 +84,10 @@ def train(args: argparse.Namespace, device: torch.device, rank: int, world_size:
             rows.append((global_batch * (len(rows) + 1), total.item() / world_size, gradient_norm.item()))
 
     if rank == 0:
-        args.log.parent.mkdir(parents=True, exist_ok=True)
-        with args.log.open("w", newline="") as log:
+        args.csv.parent.mkdir(parents=True, exist_ok=True)
+        with args.csv.open("w", newline="") as log:
             csv.writer(log).writerows([("samples", "loss", "gradient_norm"), *rows])
-        print(f"{updates} updates, last loss {rows[-1][1]:.5f}; written to {args.log}")
+        print(f"{updates} updates, last loss {rows[-1][1]:.5f}; written to {args.csv}")
 
 
 def main() -> None:
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--lr", type=float, default=2e-3, help="use about 5e-5 for a pretrained model")
     parser.add_argument("--data_parallel", action="store_true", help="use nn.DataParallel on every visible GPU")
-    parser.add_argument("--log", type=Path, default=Path("out/run.csv"))
+    parser.add_argument("--csv", type=Path, default=Path("out/run.csv"), help="a file for the log")
     args = parser.parse_args()
 
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
