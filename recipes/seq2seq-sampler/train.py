@@ -75,7 +75,7 @@ def main() -> None:
     if options.pairs:
         pairs = read_pairs(Path(options.pairs))
     else:
-        words = ["".join(random.choices("abcdefgh", k=random.randint(2, 30))) for _ in range(64)]
+        words = ["".join(random.choices("abcdefgh", k=random.randint(5, 30))) for _ in range(128)]
         pairs = [(word, word[::-1]) for word in words]
 
     if options.model:

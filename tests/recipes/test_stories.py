@@ -55,7 +55,8 @@ IN_ONE_PROCESS = {
 
 def launch(folder, runs, *launcher):
     (folder / "runs.json").write_text(json.dumps(runs))
-    done = whichmode("run", "--simulate-gpus", 2, "--", *launcher, DRIVER, "runs.json", cwd=folder)
+    words = ["run", "--simulate-gpus", 2, "--", *launcher, DRIVER, "runs.json"]
+    done = whichmode(*words, cwd=folder, env={"OMP_NUM_THREADS": "1"})
     assert done.returncode == 0, done.stderr[-4000:]
     return [json.loads(path.read_text()) for path in sorted(folder.glob("results-*.json"))]
 
@@ -126,7 +127,7 @@ def test_dp_is_parallel_but_not_distributed(dp, ranks):
     assert "Default process group has not been initialized" in dp["t5-available"]["error"]
 
 
-@pytest.mark.parametrize(("name", "steps", "examples"), [("t5", 4, 64), ("t5-initialized", 2, 32)])
+@pytest.mark.parametrize(("name", "steps", "examples"), [("t5", 8, 128), ("t5-initialized", 4, 64)])
 def test_a_distributed_sampler_under_trainer_loses_half_the_data(ranks, name, steps, examples):
     assert len(logged(ranks[0][name])) == steps
     assert len({tuple(row) for rank in ranks for row in rank[name]["inputs"]}) == examples
@@ -162,7 +163,7 @@ def test_a_saved_model_trains_on_the_readers_files(dp, name, steps):
 
 
 def test_validation_is_its_own_file_or_the_last_tenth(dp):
-    assert "samples: 30 for training, 4 for validation" in dp["own-gpt2"]["printed"]
+    assert "samples: 28 for training, 4 for validation" in dp["own-gpt2"]["printed"]
     assert "samples: 87 for training, 10 for validation" in dp["gpt2"]["printed"]
 
 
