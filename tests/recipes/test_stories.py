@@ -49,6 +49,7 @@ REFUSED = {
 IN_ONE_PROCESS = {
     "clip-single": ["clip", "--max_steps", "2", "--use_cpu"],
     "t5-available": ["seq2seq-sampler", "--distributed_if", "is_available", "--use_cpu"],
+    "hyphen": ["gpt2-four-gpus", "--local-rank=0", *ONE_STEP],
     "en-dash": ["gpt2-four-gpus", "–block_size", "8"],
 }
 
@@ -137,6 +138,10 @@ def test_setting_n_gpu(ranks):
     assert "rank 1 of 2: device cuda:1, n_gpu 1" in ranks[1]["gpt2"]["printed"]
     assert not ranks[0]["facts"]["trainer has _n_gpu"]
     assert ranks[0]["facts"]["wrapper with args._n_gpu"] == "DataParallel"
+
+
+def test_trainer_accepts_local_rank_with_a_hyphen(dp):
+    assert len(logged(dp["hyphen"])) == 1
 
 
 def test_an_en_dash_after_the_script(dp):
