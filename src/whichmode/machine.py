@@ -8,10 +8,9 @@ from pathlib import Path
 
 from whichmode.errors import InputError
 from whichmode.predict.devices import VISIBLE, left_visible
+from whichmode.predict.limits import FILE_BYTES
 from whichmode.predict.records import Machine
 from whichmode.textfile import read_text
-
-LARGEST_NAMED_FILE = 2**20
 
 
 def _installed_gpus() -> int:
@@ -51,7 +50,7 @@ def _reader(folders: Sequence[Path], *, strict: bool) -> Callable[[str], str | N
             # Only plain files: a pipe or a device could block for ever.
             if os.path.isfile(path):
                 try:
-                    return read_text(path, LARGEST_NAMED_FILE)
+                    return read_text(path, FILE_BYTES)
                 except InputError:
                     if strict:
                         raise

@@ -140,9 +140,7 @@ def test_predictions_equal_what_the_launchers_resolve(resolved, record_property)
         elif got.mode == mode and got.processes == processes:
             tally["right"] += 1
         else:
-            wrong.append(
-                f"{' '.join(case['words'])} {case['gpus']} {case['env']} {case['config']!r} {kind}: predicted {got.mode} {got.processes}, resolved {real}"
-            )
+            wrong.append(f"{case} {kind}: predicted {got.mode} {got.processes}, resolved {real}")
     summary = f"{tally['right']} right, {tally['unknown']} unknown, {len(wrong)} wrong"
     record_property("grid", summary)
     print(summary)

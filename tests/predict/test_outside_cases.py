@@ -1,22 +1,28 @@
-"""Bug reports from outside, through the real command line, with the config where accelerate reads it."""
+"""Bug reports from outside, through the command line, with the config where accelerate reads it."""
 
+import io
 import json
 import re
 
 import pytest
-from support import outside_cases, whichmode
+from support import outside_cases
+
+from whichmode.cli import main
 
 
 @pytest.mark.parametrize("case", outside_cases("explain"))
-def test_outside_case(case, tmp_path):
+def test_outside_case(case, tmp_path, monkeypatch, capsys):
     if case["accelerate_config"]:
         (tmp_path / "accelerate").mkdir()
         (tmp_path / "accelerate" / "default_config.yaml").write_text(case["accelerate_config"])
-    options = ["--gpus", case["gpus"], "--script-kind", case["script_kind"], "--format", "json", "--file", "-"]
-    done = whichmode("explain", *options, input=case["input"], env={"HF_HOME": str(tmp_path)}, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(case["input"].encode())))
+    options = ["--gpus", str(case["gpus"]), "--script-kind", case["script_kind"], "--format", "json", "--file", "-"]
+    status = main(["explain", *options])
+    report = json.loads(capsys.readouterr().out)
 
-    assert done.returncode == int(case["expects_finding"]), done.stdout + done.stderr
-    report = json.loads(done.stdout)
+    assert status == int(case["expects_finding"]), report
     verdict = report["verdicts"][0]
     assert verdict["mode"] == (case["expected_mode"] or verdict["mode"])
     assert verdict["processes"] == (case["expected_processes"] or verdict["processes"])

@@ -71,7 +71,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if bool(words) == (arguments.file is not None):
         raise InputError("give either a command after `--`, or --file FILE")
     path = None if arguments.file == STDIN else arguments.file
-    text = _shell_text(words) if words else _file_text(arguments.file, limits.TEXT_BYTES)
+    text = _shell_text(words) if words else _file_text(arguments.file, limits.FILE_BYTES)
     machine = this_machine(os.environ, [Path(), *([Path(path).parent] if path else [])], arguments.gpus)
     report = explain(text, machine, kind=arguments.script_kind, path=path)
     if arguments.gpus is None and any(verdict.gpus_visible == 0 for verdict in report.verdicts):

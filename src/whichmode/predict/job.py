@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from whichmode.launch import Launch, ScriptKind
 from whichmode.predict.records import Launcher, Machine
@@ -41,6 +41,15 @@ class Job:
     def read(self, path: str) -> str | None:
         """The text of a file that the command names, if it is here."""
         return self.machine.read(posixpath.join(self.command.folder, path)) if path and is_known(path) else None
+
+    def settings(self, path: str) -> dict[str, Any] | None:
+        """The content of a YAML or JSON file that the command names, if it is here and sound."""
+        from whichmode.predict.settings_file import Unreadable, load_settings  # YAML is slow to import
+
+        try:
+            return load_settings(self.read(path) or "")
+        except Unreadable:
+            return None
 
 
 @dataclass(frozen=True, kw_only=True)

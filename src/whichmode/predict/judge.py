@@ -130,7 +130,7 @@ def _with_figures(verdict: Verdict, job: Job, started: Start, training: Training
     all_visible = None if visible is None or nodes is None else visible * nodes
     used = None if each is None or processes is None or training.mode is Mode.UNKNOWN else each * processes
     if used and all_visible:
-        used = None if training.mode is Mode.COPIES and not started.sets_ranks else min(used, all_visible)
+        used = None if training.mode is Mode.COPIES else min(used, all_visible)  # copies may share a GPU
     batch = training.batch(started.ranks_per_replica)
     return replace(
         verdict,

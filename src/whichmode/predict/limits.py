@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from whichmode.errors import InputError
 
-TEXT_BYTES = 2**20
+FILE_BYTES = 2**20
+CHARACTERS = 250_000
+TOKENS = 120_000
+PARSER_SECONDS = 2  # of CPU time; sound shell text takes a tenth of that at the limit on characters
+WORDS = 5_000
+PIPES = 2_500  # the parser's memory grows with the square of a pipeline's length
 NESTING = 60
-COMMANDS = 50_000
-LAUNCHES = 5_000
+COMMANDS = 20_000
+LAUNCHES = 2_000
 VARIABLES = 5_000
-EXPANDED_CHARACTERS = 4 * 2**20
+EXPANDED_CHARACTERS = 4_000_000
 
 
 def enforce(amount: int, limit: int, what: str) -> None:

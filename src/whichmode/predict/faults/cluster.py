@@ -35,6 +35,10 @@ def layout(job: Job, start: Start, program: Program, notes: Notes) -> tuple[int 
     if tasks.nodes and tasks.per_node:
         nodes = "one node" if tasks.nodes == 1 else f"each of {tasks.nodes} nodes"
         notes.because(f"{tasks.starter} starts {count(tasks.per_node, 'task')} on {nodes}")
+    elif tasks.total is None:
+        notes.because(f"the number of tasks that {tasks.starter} starts is not known here")
+    else:
+        notes.because(f"{tasks.starter} starts {count(tasks.total, 'task')}")
     if start.sets_ranks:
         return _launcher_in_tasks(job, start, tasks, notes)
     if (tasks.total or 1) > 1:

@@ -76,6 +76,8 @@ def train(situation: Situation) -> Training:
     cpu, engine = _told_to_use_cpu(situation), _engine(situation)
     on_cpu = cpu or start.visible == 0
     situation.notes.assume(_OWN_CHOICES.format("Trainer" if is_trainer else "the Accelerator"))
+    if situation.mentions("def _get_train_sampler", "def get_train_dataloader"):
+        situation.notes.assume("the sampler or loader that the script gives Trainer works in this mode")
     if not is_trainer:
         situation.notes.assume("the script passes its model and loader to prepare(), and trains through that model")
     if situation.calls("notebook_launcher", "spawn") is not False and situation.processes == 1:

@@ -33,12 +33,8 @@ def _cli_config(situation: Situation) -> dict[str, object] | None:
         return None
     if path is None:
         return {}
-    from whichmode.predict.settings_file import Unreadable, load_settings
-
-    try:
-        section = load_settings(job.read(path) or "").get("trainer", {})
-    except Unreadable:
-        return None
+    settings = job.settings(path)
+    section = settings and settings.get("trainer", {})
     return section if isinstance(section, dict) else None
 
 

@@ -33,7 +33,7 @@ _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "WORLD_SIZE"}
 
 
 def train(situation: Situation) -> Training:
-    spawns = situation.calls("spawn", "start_processes")
+    spawns = _spawns(situation)
     if spawns and not situation.start.sets_ranks:
         workers = positive(situation.passes("nprocs", "spawn", "start_processes", position=2))
         situation.notes.because(f"the script starts {workers or 'its own'} processes with mp.spawn")
@@ -44,9 +44,31 @@ def train(situation: Situation) -> Training:
         _note_missing_ranks(situation)
     training = _one_process(situation) if situation.processes == 1 else _several_processes(situation)
     training.processes, training.per_node = situation.processes, situation.per_node
-    if training.mode in (Mode.SINGLE, Mode.DDP, Mode.FSDP, Mode.COPIES):
+    if training.mode in (Mode.SINGLE, Mode.DP, Mode.DDP, Mode.FSDP, Mode.COPIES):
         training.per_replica, training.accumulation = loader_batch(situation), loop_accumulation(situation)
+    if training.mode is Mode.DP and training.per_replica:  # DataParallel divides the loader's batch
+        each, rest = divmod(training.per_replica, training.gpus_each or training.per_replica + 1)
+        training.per_replica = None if rest else each
+    elif training.mode is Mode.DEEPSPEED:
+        _deepspeed_batch(situation, training)
     return training
+
+
+def _spawns(situation: Situation) -> bool | None:
+    return situation.calls("spawn", "start_processes")
+
+
+def _deepspeed_batch(situation: Situation, training: Training) -> None:
+    flags = situation.program.flags
+    path = next(
+        (flags[name] for name in ("deepspeed_config", "deepspeed", "config") if ".json" in flags.get(name, "")), ""
+    )
+    settings = situation.job.settings(path) or {}
+    training.per_replica = positive(settings.get("train_micro_batch_size_per_gpu"))
+    steps = settings.get("gradient_accumulation_steps", None if "train_batch_size" in settings else 1)
+    training.accumulation = positive(steps)
+    if training.per_replica:
+        situation.notes.assume(f"the script's loader has the batch size that {path} gives DeepSpeed")
 
 
 def _gpus_each(situation: Situation) -> int:
@@ -103,14 +125,18 @@ def _several_processes(situation: Situation) -> Training:
     script, notes, start = situation.program.script, situation.notes, situation.start
     if situation.processes is None:
         notes.assume("the launcher starts more than one process")
-    if situation.program.kind is None and (start.visible == 0 or not start.sets_ranks) and not start.cpu:
+    if (
+        situation.program.kind is None
+        and (start.visible == 0 or not (start.sets_ranks or _spawns(situation)))
+        and not start.cpu
+    ):
         return undecided(situation, "whether these processes form one job depends on the script; pass --script-kind")
     if start.visible == 0 and notes.has("visible-devices-ignored"):
         return undecided(situation, "no GPU is left, and the script decides whether it stops or falls back to the CPU")
     used = {mode: situation.calls(*calls) for mode, calls in _ENGINES.items()}
     if situation.mentions("deepspeed.initialize"):
         used = {Mode.DEEPSPEED: situation.calls("initialize"), **used}
-    if situation.passes("tp_plan") is not ABSENT:
+    if situation.passes("tp_plan") is not ABSENT or situation.passes("tp_size", "DistributedConfig") not in (ABSENT, 1):
         used[Mode.SPLIT] = True
     possible = [mode for mode, calls in used.items() if calls is not False]
     if len(possible) > 1 and not used[possible[0]]:
@@ -127,7 +153,7 @@ def _several_processes(situation: Situation) -> Training:
     else:
         note_copies(situation, "the script never uses torch.distributed", "wrap the model in DistributedDataParallel")
         notes.assume("nothing that the script imports averages its gradients")
-        return Training(mode=Mode.COPIES, gpus_each=None)
+        return Training(mode=Mode.COPIES, gpus_each=_gpus_each(situation))
     notes.assume(_ASSUMPTIONS[mode] if situation.program.kind else f"the script is written for {mode}")
     if not start.sets_ranks and situation.job.tasks:
         notes.assume(f"the script takes its rank and world size from {situation.job.tasks.starter}'s variables")

@@ -93,9 +93,10 @@ def loader_batch(situation: Situation) -> int | None:
 
 def loop_accumulation(situation: Situation) -> int | None:
     flags, script = situation.program.flags, situation.program.script
-    for flag in ACCUMULATION_FLAGS:
-        if script and (declared := script.argument(flag)) is not ABSENT:
-            return positive(declared)
+    declared = script.arguments_about("accum") if script else []
+    for flag in (*ACCUMULATION_FLAGS, *(declared if len(declared) == 1 else ())):
+        if script and (value := script.argument(flag)) is not ABSENT:
+            return positive(value)
         if flag in flags:
             return positive(flags[flag])
     if any("accum" in flag for flag in flags) or (script and script.mentions("no_sync", "accum_", "_accum", "ACCUM")):

@@ -254,6 +254,9 @@ def _start_many(settings: _Settings, kind: str, total: int | None, started: Star
         notes.assume("the settings that cannot be read ask for one machine")
     if kind == "DEEPSPEED" and settings.complete:
         started.accumulation = settings.get("gradient_accumulation_steps")
+        if path := settings.get("deepspeed_config_file"):
+            own = job.settings(path)
+            started.accumulation = str(own.get("gradient_accumulation_steps", 1)) if own else symbol(f"set in {path}")
     if settings.complete:
         sizes = [whole(settings.get(f"parallelism_config_{axis}_size") or 1) for axis in ("tp", "cp", "sp")]
         started.ranks_per_replica = prod(size or 0 for size in sizes) or None

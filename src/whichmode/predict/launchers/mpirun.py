@@ -15,7 +15,8 @@ TASK_VARIABLES = {
 
 def tasks(words: Sequence[str], allocation: Tasks | None) -> tuple[Tasks, dict[str, str]]:
     """The tasks that these options ask for, and the variables that they pass on."""
-    options, passed = {}, {}
+    options: dict[str, str] = {}
+    passed: dict[str, str] = {}
     for index, word in enumerate(words):
         if word.startswith("-"):
             name, equals, value = word.lstrip("-").partition("=")

@@ -142,6 +142,9 @@ class Script:
             return ABSENT
         return self._evaluator.value(ast.Attribute(ast.Name("args"), name))
 
+    def arguments_about(self, word: str) -> list[str]:
+        return [name for name in self._definitions.arguments if word in name]
+
     def overwrites(self, attribute: str) -> bool:
         return attribute in self._definitions.overwritten
 
@@ -174,7 +177,7 @@ class Script:
         from_transformers = any(
             name.startswith(_TRAINER_PACKAGES) and name.endswith(("Trainer", "TrainingArguments")) for name in imports
         )
-        if self.names_ending("Trainer", "LightningCLI", "Fabric"):
+        if self.names_ending("Trainer", "LightningCLI", "Fabric") or (from_transformers and self._hands_over):
             if from_transformers or self.mentions("transformers.Trainer", "transformers.TrainingArguments"):
                 return "trainer"
             if imports & {"lightning", "pytorch_lightning", "lightning_fabric"}:
@@ -184,6 +187,11 @@ class Script:
         # Without a loop of its own, a script that imports torch may hand the training to anything.
         has_loop = "backward" in self._calls or self.only_infers
         return "torch" if imports & {"torch", "deepspeed"} and has_loop else None
+
+    @property
+    def _hands_over(self) -> bool:
+        """It calls train() on a Trainer of a class with another name, and has no loop of its own."""
+        return "train" in self._calls and "backward" not in self._calls
 
     @property
     def only_infers(self) -> bool:

@@ -48,7 +48,7 @@ class Budget:
 
     def spend(self, text: str) -> str:
         self.characters += len(text)
-        limits.enforce(self.characters, limits.EXPANDED_CHARACTERS, "characters of expanded variables")
+        limits.enforce(self.characters, limits.EXPANDED_CHARACTERS, "characters, with variables and functions expanded")
         return text
 
 
@@ -113,6 +113,7 @@ class Expander:
                     fields.append([])
                 if part:
                     fields[-1].append(part)
+        limits.enforce(len(fields), limits.WORDS, "words in a command")
         return ["".join(parts) for parts in fields if parts]
 
     def heredoc(self, body: str) -> str:
@@ -125,7 +126,7 @@ class Expander:
         return symbol(f"${name}") if value is None else self.budget.spend(value)
 
     def _pieces(self, node: Node) -> list[Piece]:
-        written = self.source.text(node)
+        written = self.budget.spend(self.source.text(node))
         with self.budget:
             match node.type:
                 case "concatenation" | "command_name":

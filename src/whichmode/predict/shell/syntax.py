@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from functools import cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from whichmode.errors import InputError
 from whichmode.predict import limits
 from whichmode.predict.shell.values import symbol
 
@@ -23,7 +25,7 @@ _PROMPT = re.compile(
 _SECOND_PROMPT = re.compile(r"(?<=\\\n)> (?= *-)")
 _PLACEHOLDER = re.compile(r"(?<!<)<[^\W\d](?:[^<>\n$;&]{0,80}[^<>\s$;&])?(?<! \d)>")
 # A missing backslash or a stray bracket must not hide the rest of the command from the parser.
-_USAGE_GROUP = re.compile(r"(?<=[ \t=])(?:\((?:--|\.\.\.)[^()\n]{0,200}\)|\{\w{1,9}, [\w, .]{1,80}\})")
+_USAGE_GROUP = re.compile(r"(?<=[ \t])\((?:--|\.\.\.)[^()\n]{0,200}\)|(?<=[ \t=])\{\w{1,9}, [\w, .]{1,80}\}")
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,30 @@ def _parser() -> Parser:
 
 
 def parse(text: str) -> Source:
-    limits.enforce(len(text), limits.TEXT_BYTES, "characters")
+    limits.enforce(len(text), limits.CHARACTERS, "characters")
+    limits.enforce(text.replace("||", "").count("|"), limits.PIPES, "pipes")
     odd_rows = frozenset(row for row, line in enumerate(text.split("\n")) if _ODD_SPACE.search(line))
     text = _FENCE.sub("", _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text)))
     text = _SECOND_PROMPT.sub("", _PROMPT.sub("", text))
     for pattern in (_PLACEHOLDER, _USAGE_GROUP):
         text = pattern.sub(lambda match: symbol(match[0]), text)
     data = f"{text}\n\n".encode(errors="replace")
-    return Source(data, _parser().parse(data).root_node, odd_rows)
+    root = _tree(data)
+    limits.enforce(root.descendant_count, limits.TOKENS, "tokens")
+    return Source(data, root, odd_rows)
+
+
+def _tree(data: bytes) -> Node:
+    """Recovering from errors takes the parser quadratic time, so its input dries up at a deadline."""
+    deadline = time.process_time() + limits.PARSER_SECONDS
+
+    def read(offset: int, _: object) -> bytes:
+        return data[offset : offset + 256] if time.process_time() < deadline else b""
+
+    root = _parser().parse(read).root_node
+    if time.process_time() >= deadline:
+        raise InputError(f"the text is too unlike shell to parse within the limit of {limits.PARSER_SECONDS} seconds")
+    return root
 
 
 def row(node: Node) -> int:

@@ -60,7 +60,7 @@ class Shell:
         return Expander(frame.source, self.variables, self.budget, self.gpus, self.per_task)
 
     def _statement(self, node: Node, frame: Frame) -> None:
-        self.budget.commands += 1
+        self.budget.commands += 1 + node.child_count // 20
         limits.enforce(self.budget.commands, limits.COMMANDS, "statements")
         with self.budget:
             body = node.child_by_field_name("body")
@@ -199,6 +199,7 @@ class Shell:
 
     def _commands(self, nodes: list[Node], frame: Frame) -> None:
         for line in syntax.split_lines(frame.source, nodes):
+            limits.enforce(len(line), limits.WORDS, "words in a command")
             kept = simple.without_redirections(line)
             assignments = simple.leading_assignments(kept)
             if len(assignments) == len(kept):
@@ -207,6 +208,7 @@ class Shell:
                 continue
             expander = self._expander(frame)
             words, slips = simple.words(kept[len(assignments) :], expander, frame.first_line)
+            limits.enforce(len(words), limits.WORDS, "words in a command")
             own_slips = simple.slips_around(frame.source, line, frame.first_line)
             place = Place(
                 frame.path, *(frame.first_line + row for row in (syntax.row(line[0]), syntax.last_row(line[-1])))
@@ -215,7 +217,9 @@ class Shell:
                 slips.append(replace(self._carried, kind="blank-before-command"))
             self._carry(own_slips)
             slips += own_slips
-            if any(node.has_error for node in line) or (line[0].parent is not None and line[0].parent.is_error):
+            if any(node.has_error for node in line) or (
+                frame.source.root.has_error and (parent := line[0].parent) and parent.is_error
+            ):
                 slips.append(Slip("syntax", place.line))
             self.budget.commands += len(self.variables.exported) // 500
             env = {**self.variables.exported, **dict(self._assignment(each, expander) for each in assignments)}
