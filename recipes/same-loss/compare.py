@@ -49,7 +49,7 @@ def plot(logs: dict[Path, Log], target: Path) -> None:
         axes.plot(log["samples"], log["loss"], label=path.stem, gid=f"run-{path.stem}", **style)
     axes.set(xlabel="samples seen", ylabel="training loss")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left")
     target.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context({"svg.hashsalt": "fixed"}):  # the same logs give the same file
         figure.savefig(target, metadata={"Date": None} if target.suffix == ".svg" else None)
