@@ -29,7 +29,7 @@ theme:
 extra:
   generator: false
 extra_css: [assets/site.css]
-extra_javascript: [assets/search.js, assets/chooser.js]
+extra_javascript: [assets/chooser.js]
 
 plugins:
   - search:

@@ -1,4 +1,7 @@
-"""The notebooks run alone under nbmake, and the outputs that the site shows are still true."""
+"""The notebooks run alone under nbmake, and the outputs that the site shows are still true.
+
+To store new outputs: CUDA_VISIBLE_DEVICES= pytest --nbmake --overwrite recipes/notebooks
+"""
 
 import html
 import os

@@ -20,6 +20,7 @@ sys.modules.update(dict.fromkeys(["torch", "transformers", "accelerate", "lightn
 from mkdocs.__main__ import cli
 cli()
 """
+EMPTY_INDEX = {"config": {"lang": ["en"], "separator": " ", "pipeline": [], "fields": {}}, "docs": []}
 
 
 @dataclass
@@ -83,7 +84,7 @@ def page(browser, site, complaints):
     context = browser.new_context(
         base_url=site.url, viewport={"width": 1280, "height": 720}, permissions=["clipboard-read", "clipboard-write"]
     )
-    context.set_default_timeout(60_000)
+    context.set_default_timeout(30_000)
     page = context.new_page()
 
     def complain(what):
@@ -93,5 +94,7 @@ def page(browser, site, complaints):
     page.on("pageerror", lambda error: complain(f"script: {error}"))
     context.on("response", lambda response: response.status >= 400 and complain(f"{response.status}: {response.url}"))
     context.on("request", lambda each: each.url.startswith((site.url, "data:")) or complain(f"outside: {each.url}"))
+    # Each load builds the search index anew, which takes longer than all else. The tests of search undo this.
+    page.route("**/search_index.json", lambda route: route.fulfill(json=EMPTY_INDEX))
     yield page
     context.close()

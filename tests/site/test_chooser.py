@@ -91,7 +91,7 @@ def test_answering_and_copying_by_hand(page):
     answer = page.locator(".chooser section:visible")
     assert answer.locator(".command").inner_text().startswith("accelerate launch --multi_gpu --num_processes 4 ")
 
-    page.get_by_text("Plain PyTorch").first.click()
+    page.locator(".chooser form").get_by_text("Plain PyTorch").click()
     page.get_by_label("GPUs per machine").fill("8")
     answer.get_by_title("Copy to clipboard").click()
     assert page.evaluate("navigator.clipboard.readText()") == "torchrun --nproc_per_node 8 train.py --batch_size 8"

@@ -18,7 +18,7 @@ SYMPTOMS = {
     "--local-rank": "rules/local-rank-argument/",
 }
 
-# The theme's own worker, through the same rewriting of queries. Drawing each list of results would take far longer.
+# The theme's own worker, behind the site's own search.js. Drawing each list of results would take far longer.
 RANK_EACH = """async queries => {
   const worker = new Worker(JSON.parse(document.querySelector("#__config").textContent).search);
   const ask = (type, data) => new Promise(resolve => {
@@ -30,6 +30,12 @@ RANK_EACH = """async queries => {
   for (const query of queries) ranked.push((await ask(2, query)).items.map(page => page[0].location.split("#")[0]));
   return ranked;
 }"""
+
+
+@pytest.fixture
+def page(page):
+    page.unroute_all()
+    return page
 
 
 def misses(site, page, wanted, within):
@@ -44,7 +50,7 @@ def test_each_error_in_the_catalogue_finds_its_page_first(site, page):
 
 def test_an_error_is_found_with_a_logs_clutter_around_it(site, page):
     cluttered = {f"node-17: [rank3]:[E114 09:41:07.532] {error}": target for error, target in ERRORS.items()}
-    assert misses(site, page, cluttered, within=3) == {}
+    assert misses(site, page, cluttered, within=1) == {}
 
 
 def test_each_storys_symptom_finds_its_page(site, page):
