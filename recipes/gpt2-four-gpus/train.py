@@ -16,6 +16,7 @@ from transformers import (
     HfArgumentParser,
     Trainer,
     TrainingArguments,
+    default_data_collator,
     set_seed,
 )
 
@@ -84,7 +85,12 @@ def main() -> None:
         training, validation = training[:cut], training[cut:]
 
     trainer = Trainer(
-        model=model, args=args, train_dataset=training, eval_dataset=validation, processing_class=tokenizer
+        model=model,
+        args=args,
+        train_dataset=training,
+        eval_dataset=validation,
+        processing_class=tokenizer,
+        data_collator=default_data_collator,  # Trainer's own choice would pad, and GPT-2 has no padding token
     )
     if options.set_n_gpu:
         trainer._n_gpu = options.set_n_gpu  # makes a new attribute, which nothing reads
