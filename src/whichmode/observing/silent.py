@@ -55,7 +55,8 @@ def _idle_gpus(ranks: Ranks, used_by_all: set[tuple[str, str]]) -> Iterator[Find
     elif ranks[0].events["data-parallel"]:
         fix = "give DataParallel every GPU and a batch with a sample for each, or choose GPUs with CUDA_VISIBLE_DEVICES"
     elif len({each.host for each in ranks}) == 1:
-        fix = _ddp_command(ranks[0], len(visible), wrapped=ranks[0].world > 1 or bool(ranks[0].events["ddp-made"]))
+        wrapped = ranks[0].world > 1 or ranks[0].events["ddp-made"] or ranks[0].last("framework").get("names_ddp")
+        fix = _ddp_command(ranks[0], len(visible), wrapped=bool(wrapped))
     yield finding("idle-gpus", message, fix=fix)
 
 

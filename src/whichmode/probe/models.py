@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import math
 import sys
 import traceback
@@ -65,4 +66,7 @@ def framework(training_arguments: Any) -> dict[str, Any]:
     word = getattr(training_arguments, "parallel_mode", None) or state.get("distributed_type")
     reported = f"{type(word).__name__}.{word.name}" if word is not None and kind != "lightning" else None
     batch_sharing = getattr(state.get("parallelism_config"), "non_data_parallel_size", 1)
-    return {"kind": kind, "reported": reported, "sharing": batch_sharing}
+    script = "".join(linecache.getlines(getattr(sys.modules.get("__main__"), "__file__", "")))
+    # Only words the advice: such a script needs another launcher, and no change.
+    names_ddp = "DistributedDataParallel" in script
+    return {"kind": kind, "reported": reported, "sharing": batch_sharing, "names_ddp": names_ddp}

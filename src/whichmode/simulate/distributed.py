@@ -138,16 +138,16 @@ def _as_memory(torch: Any, value: Any, flat: bool) -> Any:
 
 
 def _average(torch: Any, reduce: Function, group: Any, outputs: Any, options: Any) -> Any:
-    """NCCL averages integers too, as Lightning's metrics need. gloo refuses to."""
+    """NCCL averages integers too, as Lightning's metrics need. gloo does not, and older ones average nothing."""
     outputs = outputs if isinstance(outputs, list) else [outputs]
-    if all(each.is_floating_point() or each.is_complex() for each in outputs):
-        return reduce()
     options.reduceOp = torch.distributed.ReduceOp.SUM
-    work = reduce()
-    work.wait()
+    reduce().wait()
     for each in outputs if getattr(options, "rootRank", group.rank()) == group.rank() else ():
-        each.div_(group.size(), rounding_mode="trunc")
-    return work
+        each.div_(group.size(), rounding_mode=None if each.is_floating_point() else "trunc")
+    # Not gloo's own work object: waiting on that again may copy the sums back over the averages.
+    done = torch.futures.Future()
+    done.set_result(outputs)
+    return torch._C._distributed_c10d._create_work_from_future(done)
 
 
 def _collectives(torch: Any, places: Placements, nccl: Nccl) -> None:

@@ -15,7 +15,7 @@ def install(torch: Any, places: Placements) -> None:
         return
 
     @wrap(torch.distributed.device_mesh.DeviceMesh, "__init__")
-    def _(original: Function, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+    def _(original: Function, mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> None:
         if device_type == "cuda":
             gpus, dist = places.gpus, torch.distributed
             if not dist.is_initialized():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import threading
 import time
 from typing import Any
@@ -88,6 +89,9 @@ def install(torch: Any, gpus: Gpus) -> None:
         replace(torch.accelerator, functions)
     torch.Tensor.record_stream = lambda self, stream: None
     for simulated in (Stream, Event):
+        base = getattr(getattr(torch, "_streambase", None), f"_{simulated.__name__}Base", None)
+        if isinstance(base, abc.ABCMeta):  # older compilers insist on it
+            base.register(simulated)
         if hasattr(torch, simulated.__name__):
             _redirect(torch, getattr(torch, simulated.__name__), simulated)
 
