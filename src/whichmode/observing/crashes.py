@@ -12,6 +12,7 @@ from whichmode.report import Finding, Severity
 from whichmode.rules import finding
 
 _LONGEST_HEADLINE = 300
+_CANNOT_OPEN_SCRIPT = 2
 
 
 def errors(evidence: Evidence) -> list[tuple[Process, Event]]:
@@ -61,6 +62,12 @@ def _left_early(evidence: Evidence, waiting: Process, error: Event) -> Finding |
     return None
 
 
+def _pasted_flag(found: list[tuple[Process, Event]]) -> str | None:
+    """A launcher takes such a word for the script, and Python then exits with no exception to record."""
+    words = (word for process, _ in found for word in process.identity.get("program") or ())
+    return next((word for word in words if word.startswith(("\N{EN DASH}", "\N{EM DASH}"))), None)
+
+
 def crash_findings(evidence: Evidence) -> Iterator[Finding]:
     found = errors(evidence)
     failed = bool(evidence.status) and not evidence.interrupted
@@ -74,6 +81,8 @@ def crash_findings(evidence: Evidence) -> Iterator[Finding]:
     deaths.sort(key=lambda death: death[1] in (1, -signal.SIGTERM))  # these are what bystanders end with
     if real:
         yield _from_error(*real[0], "info" if survived else None)
+    elif deaths and deaths[0][1] == _CANNOT_OPEN_SCRIPT and (word := _pasted_flag(found)):
+        yield finding("pasted-punctuation", f"`{word}` starts with a long dash, so the launcher took it for the script")
     elif deaths and deaths[0][1] not in (1, -signal.SIGTERM):
         yield finding("job-failed", f"rank {deaths[0][0]} {_ending(deaths[0][1])}")
     elif found and (early := _left_early(evidence, *found[0])):

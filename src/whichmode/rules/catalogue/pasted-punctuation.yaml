@@ -1,7 +1,7 @@
 title: A pasted dash, quote or space
 severity: error
 symptom: start
-verbs: [explain, check]
+verbs: [run, explain, check]
 what: |
   Word processors, blogs and chat programs turn `--` into an en or em dash, straight quotes into curly ones, and
   spaces into non-breaking ones. They look almost the same, but the shell takes them as ordinary letters.
