@@ -140,7 +140,6 @@ FAULTY = {
         "if rank != 0:\n  dist.barrier()",
         "if rank == 0:\n  " + WRAPPED,
         SHARDED + "if rank == 0:\n  torch.save(model.state_dict(), 'a.pt')",
-        "model = DDP(Net.from_pretrained('m'))\nif rank == 0:\n  model(x)",
         "def save():\n  if rank != 0:\n    return\n  dist.barrier()",
         "def mean(x):\n  dist.all_reduce(x)\nif is_main_process():\n  mean(x)",
         "if rank == 0:\n  dist.all_reduce(x)\nelse:\n  dist.barrier()\n  pass",
@@ -155,6 +154,7 @@ FAULTY = {
     ],
 }
 HEALTHY = [
+    "model = DDP(Net.from_pretrained('m'))\nif rank == 0:\n  model(x)",
     "def test_a():\n  dist.init_process_group()\ndef test_b():\n  " + AUTO + "  Trainer(model).train()",
     "options = {'device_map': 'auto'}\noptions['device_map'] = gpu\nDDP(Net.from_pretrained('m', **options))",
     WRAPPED + "torch.manual_seed(1 + dist.get_rank())\nloader = DataLoader(load(), shuffle=True)\n" + EPOCHS,

@@ -110,14 +110,11 @@ def _forward_passes(script: Flow, guards: Guards) -> Iterator[Finding]:
         switched_off = argument(wrapper, "broadcast_buffers") or argument(wrapper, "forward_sync_buffers")
         if not guard.sure or (wrapper, not guard.chosen) in sides or literal(switched_off or wrapper) is False:
             continue
-        sure = has_buffers or _is_left_out(script, wrapper)
-        if sure or _is_pretrained(script, wrapper):
+        if has_buffers or _is_left_out(script, wrapper):
             yield finding(
                 _RULE,
                 f"only ranks that pass the test {quoted(guard.test)} call the DDP wrapper; its forward pass broadcasts "
-                "buffers, such as BatchNorm's, and waits for every other rank, so the job hangs"
-                + ("" if sure else " if the model has any, as most pretrained ones do"),
-                severity=None if sure else "warning",
+                "buffers, such as BatchNorm's, and waits for every other rank, so the job hangs",
                 fix="evaluate through `model.module` or `accelerator.unwrap_model(model)`, or on every rank",
                 line=start(place)[0],
             )
@@ -129,10 +126,6 @@ def _wrapper_at(script: Flow, forward: ast.Call, place: ast.Call) -> ast.Call | 
         if isinstance(value, ast.arg) and script.callee(place) is script.scope[value]:
             return idioms.wrapper_of(script, script.passed(place, value))
     return idioms.wrapper_of(script, forward.func)
-
-
-def _is_pretrained(script: Flow, wrapper: ast.Call) -> bool:
-    return all(script.called(origin) == "from_pretrained" for origin in script.origins(argument(wrapper, "module", 0)))
 
 
 def _is_left_out(script: Flow, wrapper: ast.Call) -> bool:

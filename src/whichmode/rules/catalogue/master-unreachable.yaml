@@ -1,7 +1,7 @@
 title: A rank cannot reach rank 0's address
 severity: error
 symptom: start
-verbs: [run, diagnose]
+verbs: [run, explain, diagnose, check]
 what: |
   Every rank connects to `MASTER_ADDR` and `MASTER_PORT` to find the others. This one could not: the name does not
   resolve, the address is wrong, a firewall is in the way, or nothing listens there because node 0 never started or has

@@ -1,7 +1,7 @@
 title: Distributed code ran without a process group
 severity: error
 symptom: start
-verbs: [run, explain, diagnose, check]
+verbs: [run, diagnose]
 what: |
   The script called something from `torch.distributed`, or built a `DistributedDataParallel` or a `DistributedSampler`,
   in a process that had not called `init_process_group`. `Trainer` and `Accelerator` call it only when a launcher

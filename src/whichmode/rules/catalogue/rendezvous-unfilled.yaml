@@ -1,7 +1,7 @@
 title: "The rendezvous never fills"
 severity: error
 symptom: hang
-verbs: [run, diagnose]
+verbs: [run, explain, diagnose, check]
 what: |
   Processes wait in `init_process_group`, or a launcher waits for other nodes, and the rest do not arrive. The world
   size is larger than the number of processes started, two nodes claim one rank, or the nodes disagree on the address
