@@ -29,7 +29,7 @@ theme:
 extra:
   generator: false
 extra_css: [assets/site.css]
-extra_javascript: [assets/chooser.js]
+extra_javascript: [assets/flags.js, assets/chooser.js]
 
 plugins:
   - search:
@@ -54,7 +54,7 @@ markdown_extensions:
   - tables
   - toc: {permalink: true, toc_depth: 3}
   - pymdownx.details
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.quotes: {callouts: true}
   - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}
   - pymdownx.superfences

@@ -42,6 +42,7 @@
     );
     for (const each of chosen.querySelectorAll("[data-fill]")) {
       each.textContent = each.dataset.fill.replace(/\{(\w+)\}/g, (slot, name) => values[name] ?? slot);
+      keepFlagsWhole(each);
     }
     for (const each of chosen.querySelectorAll("[data-mode]")) each.hidden = each.dataset.mode !== mode;
     chosen.querySelector(".claim").className = `claim mode-${mode}`;

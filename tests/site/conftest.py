@@ -68,7 +68,7 @@ def browser():
     with sync_playwright() as playwright:
         # No name resolves, so nothing can leave this machine, whatever a page asks for.
         only_loopback = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=chromium, args=only_loopback)
+        yield playwright.chromium.launch(executable_path=chromium, args=[*only_loopback, "--disable-gpu"])
 
 
 @pytest.fixture

@@ -43,6 +43,11 @@ def test_a_launch_without_a_claim_is_noticed(command):
     assert unclaimed_launches(f"{shown}\n```whichmode\nmode: ddp\n```\n") == []
 
 
+@pytest.mark.parametrize("verb", ["run --steps 3", "explain --gpus 4"])
+def test_using_the_tool_on_a_launch_needs_no_claim(verb):
+    assert unclaimed_launches(f"```bash\nwhichmode {verb} -- torchrun --nproc_per_node 4 train.py\n```\n") == []
+
+
 def test_claims_are_well_formed_and_under_one_in_twenty_is_untested():
     claims = read_claims(DOCS, RECIPES)
     assert [claim for claim in claims if not isinstance(claim, Claim)] == []

@@ -16,7 +16,7 @@ def commands(name):
 
 
 def test_actionlint_accepts_them():
-    actionlint = shutil.which("actionlint") or shutil.which("actionlint", path="/opt/actionlint/bin")
+    actionlint = shutil.which("actionlint")
     if not actionlint:
         pytest.skip("needs actionlint on PATH")
     result = subprocess.run([actionlint, *PATHS], cwd=ROOT, capture_output=True, text=True)
