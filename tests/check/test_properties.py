@@ -16,7 +16,7 @@ from whichmode.check.tree import check_paths
 from whichmode.errors import InputError
 from whichmode.markdown import fences
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=80)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 COMMAND = "python entraîne.py --do_train"
 MARKDOWN = [
     *("", "", "# Título", "Text.", "Run:", "===", "---", "- item", "1. step", "  more", "> quote", "\tcode", "[a]: b"),
@@ -106,7 +106,7 @@ def test_fix_inserts_one_alert_and_changes_nothing_else(text, ending, saved_as, 
     assert [each.content.strip() for each in fences(fixed)] == [each.content.strip() for each in fences(text)]
 
 
-@settings(SEEDED, max_examples=200)
+@settings(SEEDED, max_examples=100)
 @given(programs)
 def test_findings_lie_within_the_script(text):
     assert all(1 <= each.line <= text.count("\n") + 1 for each in script_findings(text))

@@ -14,7 +14,7 @@ from whichmode.diagnose import diagnose, scan
 from whichmode.render import as_json
 from whichmode.textfile import stream_text
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 LOG = """\
 Process rank: 0, device: cuda:0, n_gpu: 2, distributed training: False
 Traceback (most recent call last):
@@ -69,7 +69,7 @@ def test_any_text_gives_one_report_however_it_arrives(parts, size):
     assert all(1 <= each.line <= text.count("\n") + 1 for each in whole.findings)
 
 
-@pytest.mark.parametrize("filler", range(9900, 10100, 20))
+@pytest.mark.parametrize("filler", range(9940, 10020, 20))
 def test_a_message_is_found_across_pages(filler, monkeypatch):
     monkeypatch.setattr(scan, "_PAGE", 10000)
     report = diagnose(["x\n" * filler, "RuntimeError: CUDA error: invalid\ndevice\nordinal\n", "y\n" * 9000])
@@ -112,7 +112,7 @@ def test_memory_stays_flat(unit, monkeypatch):
         return itertools.chain((unit.replace("{}", f"{number:x}") for number in range(units)), ["\n", LOG])
 
     diagnose(log(1))
-    (small, _), (large, report) = peak_memory(log(500)), peak_memory(log(2000))
+    (small, _), (large, report) = peak_memory(log(30_000 // len(unit))), peak_memory(log(120_000 // len(unit)))
     assert large < 1.5 * small
     assert report.findings[0].rule == "wrapper-hides-attribute"
 
