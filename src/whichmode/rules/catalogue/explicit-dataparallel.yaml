@@ -1,7 +1,7 @@
 title: "The script asks for DataParallel"
 severity: info
 symptom: slow
-verbs: [run, diagnose]
+verbs: [run, explain, diagnose, check]
 what: |
   The script itself wraps its model in `nn.DataParallel`, and the wrapper really splits batches over several GPUs.
   That is a choice, so this is a note and not a warning.

@@ -1,7 +1,7 @@
 title: "Visible GPUs are idle"
 severity: warning
 symptom: slow
-verbs: [run, diagnose]
+verbs: [run, explain, diagnose]
 what: |
   The job can see more GPUs than it puts a model on. An Accelerator or plain torch script under `python` uses one GPU,
   however many there are; a launcher told to start two processes uses two.

@@ -1,7 +1,7 @@
 title: "Processes train copies that never exchange gradients"
 severity: warning
 symptom: wrong
-verbs: [run]
+verbs: [run, explain, check]
 what: |
   Several processes each make optimizer updates, and no collective carries their gradients. A launcher only starts
   processes and `init_process_group` only connects them; neither makes them train one model. An all-reduce of the
