@@ -44,6 +44,16 @@ def _facts(claim: Claim) -> Iterator[tuple[str, str]]:
         yield "Folder", f"`{'/'.join(part for part in Path(claim.cwd).parts if part != '..') or claim.cwd}`"
 
 
+def _tone(claim: Claim) -> str:
+    """A launch with a fault must not look healthy, whatever its mode."""
+    mode = claim.expected["mode"]
+    if claim.untested:
+        return "mode-untested"
+    if claim.ends != "ok":
+        return "severity-error"
+    return "severity-warning" if claim.findings and mode != Mode.COPIES else f"mode-{mode}"
+
+
 def card(claim: Claim) -> str:
     mode = Mode(claim.expected["mode"])
     if claim.untested:
@@ -55,7 +65,7 @@ def card(claim: Claim) -> str:
         for label, value in _facts(claim)
     )
     return (
-        f'<aside class="claim mode-{"untested" if claim.untested else mode}" markdown="block" data-search-exclude>\n'
+        f'<aside class="claim {_tone(claim)}" markdown="block" data-search-exclude>\n'
         f'<p class="claim-mode">{badge(mode)} {MEANINGS[mode]}</p>\n'
         f'<dl markdown="block">\n{facts}\n</dl>\n'
         f'<p class="claim-status" markdown="span">{status}</p>\n'

@@ -20,14 +20,18 @@ _RUN_OUTPUT = {"out", "lightning_logs", "__pycache__"}
 
 
 def _files(folder: Path) -> list[Path]:
-    """Scripts first, data last."""
+    """Batch scripts, then the main script, other scripts, settings and data."""
     found = [
         path
         for path in folder.rglob("*")
         if path.suffix in {*_CODE, *_DATA}
         and not any(part in _RUN_OUTPUT or part.startswith(".") for part in path.relative_to(folder).parts)
     ]
-    return sorted(found, key=lambda path: (path.suffix in _DATA, path.suffix != ".py", path))
+
+    def order(path: Path) -> tuple[bool, bool, bool, bool, Path]:
+        return path.suffix != ".sbatch", path.name != "train.py", path.suffix != ".py", path.suffix in _DATA, path
+
+    return sorted(found, key=order)
 
 
 def _anchor(folder: Path, path: Path) -> str:
