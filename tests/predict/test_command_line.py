@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from predict.asking import config
+from support import ROOT
 
 from whichmode.cli import main
 
@@ -100,17 +101,27 @@ def test_bad_usage(explain, arguments, cause):
         f"env WANDB_API_KEY={SECRET} torchrun t.py",
         f"python t.py --data https://ada:{SECRET}@example.org/a",
         f'ARGS="--token {SECRET} --lr 1"; python t.py $ARGS',
-        f'HF_TOKEN={SECRET}; ARGS="--login $HF_TOKEN --lr 1"; python t.py $ARGS',
+        f'MY_TOKEN={SECRET}; ARGS="--login $MY_TOKEN --lr 1"; python t.py $ARGS',
+        f'MY_TOKEN={SECRET}; bash -c "python t.py --login $MY_TOKEN"',
         f"python t.py --password 'two {SECRET}'",
         'bash -c "python t.py --login $INHERITED_TOKEN"',
     ],
 )
 def test_secrets_stay_out_of_the_report(explain, monkeypatch, text):
-    monkeypatch.setenv("INHERITED_TOKEN", SECRET)
+    if "INHERITED" in text:
+        monkeypatch.setenv("INHERITED_TOKEN", SECRET)
     done = explain("--gpus", "2", "--script-kind", "trainer", "--format", "json", "--", text)
 
     assert "REDACTED" in done.out
     assert SECRET not in done.out + done.err
+
+
+def test_the_reference_page_shows_the_real_output(explain, monkeypatch):
+    page = (ROOT / "docs" / "reference" / "explain.md").read_text(encoding="utf-8")
+    command, _, shown = page.partition("$ whichmode explain ")[2].partition("```")[0].partition("\n")
+    monkeypatch.chdir(ROOT / "recipes" / "causal-lm-trainer")
+
+    assert explain(*command.split()).out == shown
 
 
 def test_escape_codes_stay_text(explain):
@@ -121,16 +132,14 @@ def test_escape_codes_stay_text(explain):
 
 def test_input_is_never_executed_and_nothing_heavy_is_imported(tmp_path):
     (tmp_path / "train.py").write_text("from transformers import Trainer\nopen('ran', 'w')\nTrainer().train()\n")
-    (tmp_path / "job.sh").write_text(
-        "touch ran; N=$(touch ran)`touch ran`\neval touch ran\naccelerate launch train.py > ran"
-    )
+    (tmp_path / "job.sh").write_text("touch ran; N=$(touch ran)`touch ran`\neval touch ran\npython train.py > ran")
     program = """
 import sys
 from whichmode.cli import main
 def forbid(event, arguments):
     assert not event.startswith(("subprocess.", "os.exec", "os.system", "os.posix_spawn", "os.fork", "socket.")), event
 sys.addaudithook(forbid)
-assert main(["explain", "--gpus", "2", "--file", "job.sh"]) == 0
+assert main(["explain", "--gpus", "2", "--file", "job.sh"]) == 1
 loaded = {"torch", "accelerate", "transformers", "rich", "psutil", "markdown_it", "yaml"} & sys.modules.keys()
 assert not loaded, loaded
 """

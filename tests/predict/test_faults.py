@@ -267,7 +267,7 @@ def test_every_rule_that_no_run_can_show_has_a_case():
     static = {name for name in rules.names() if {"explain", "run"} & set(rules.rule(name).verbs) == {"explain"}}
 
     assert static
-    assert static <= {fault.rule for fault in FAULTS}
+    assert static <= {fault.rule for fault in FAULTS} <= set(rules.names())
 
 
 @pytest.mark.parametrize(

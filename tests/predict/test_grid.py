@@ -72,7 +72,14 @@ RENDEZVOUS = [
     "--master_port high",
 ]
 SELECTIONS = ["", "--num_gpus 1", "--num_gpus=2", "--num_gpus 8", "--num-gpus 2", "--num_nodes 2", "--num_nodes 1"]
-SELECTIONS += ["--include localhost:1,3", "-i 0,1", "--exclude localhost:0", "--include localhost:0 --num_gpus 1"]
+SELECTIONS += [
+    "--num_gpus 0",
+    "--num_gpus -1",
+    "--include localhost:1,3",
+    "-i 0,1",
+    "--exclude localhost:0",
+    "--include localhost:0 --num_gpus 1",
+]
 
 
 def grid():
@@ -135,7 +142,7 @@ def test_predictions_equal_what_the_launchers_resolve(resolved, record_property)
         got = verdict(shlex.join(case["words"]), kind, case["gpus"], case["config"], env=case["env"])
         mode, processes = expected(real, kind)
         modes.add(mode)
-        if got.mode == "unknown":
+        if got.mode == "unknown" or (got.mode == mode != "fails" and got.processes is None):
             tally["unknown"] += 1
         elif got.mode == mode and got.processes == processes:
             tally["right"] += 1

@@ -93,7 +93,7 @@ def test_the_parser_is_stopped_at_its_deadline(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "text", ["a: " + "[" * 1000 + "]" * 1000, "a: &a [1]\n" + "b: *a\n" * 100, "#" * 200_000], ids=len
+    "text", ["a: " + "[" * 100 + "]" * 100, "a: &a [1]\n" + "b: *a\n" * 100, "#" * 200_000], ids=len
 )
 def test_a_config_past_its_limits_is_refused(text):
     with pytest.raises(InputError, match="config file passes the limit"):

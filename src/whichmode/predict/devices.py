@@ -37,6 +37,8 @@ def looks_like_visible(name: str) -> bool:
         return False
     if upper in _GUESSED_NAMES:
         return True
+    if "VI" not in upper:
+        return False
     from difflib import SequenceMatcher
 
     return not upper.startswith(f"{VISIBLE}_") and SequenceMatcher(None, upper, VISIBLE).ratio() >= 0.8

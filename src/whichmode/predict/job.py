@@ -140,12 +140,13 @@ class Notes:
     def warn(
         self, rule: str, message: str, fix: str | None = None, *, severity: Severity = "warning", line: int = 0
     ) -> None:
-        from whichmode import rules  # a healthy launch starts faster without the catalogue and its YAML
+        if fix is None:
+            from whichmode.rules import rule as described  # the catalogue is YAML, which is slow to import
 
+            fix = described(rule).help
+        line = line or self.line
         self.findings.append(
-            rules.finding(
-                rule, shown(message), fix=fix and shown(fix), severity=severity, path=self.path, line=line or self.line
-            )
+            Finding(rule=rule, severity=severity, message=shown(message), fix=shown(fix), path=self.path, line=line)
         )
 
     def fail(self, rule: str, message: str, fix: str | None = None, *, line: int = 0) -> None:

@@ -82,12 +82,14 @@ def _note_program(job: Job, started: Start, program: Program, notes: Notes) -> N
 
 
 def _prediction(job: Job, started: Start, program: Program, training: Training, notes: Notes) -> Prediction:
-    secrets = secrets_in(job.command.env, job.command.values) + secrets_in(job.machine.env)
+    secrets = secrets_in(job.command.env, job.command.values) + secrets_in(job.command.shell_variables)
 
     def clean(text: str) -> str:
         return redact(text, secrets)
 
     training = replace(training, mode=notes.outcome or training.mode)
+    if training.mode is Mode.COPIES and training.processes == 1:  # the script counted only its own node
+        training.processes = None
     findings = sorted(notes.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
     verdict = Verdict(mode=training.mode, basis="predicted", path=notes.path, line=notes.line)
     if training.mode is Mode.FAILS:

@@ -158,13 +158,14 @@ class _Finder:
             folder=folder,
         )
 
-    @staticmethod
-    def _inherit(command: Command, outer: Command | None) -> Command:
+    def _inherit(self, command: Command, outer: Command | None) -> Command:
         if outer is None:
             return command
+        self.budget.commands += len(outer.shell_variables) // 500
         return replace(
             command,
             prefix=outer.prefix + command.prefix,
+            shell_variables={**outer.shell_variables, **command.shell_variables},
             background=command.background or outer.background,
             repeated=command.repeated or outer.repeated,
             unexported=command.unexported | outer.unexported,
@@ -200,7 +201,7 @@ class _Finder:
                 self.command(_with_slip(replace(command, words=command.words[index:]), slip), context)
 
     def _add(self, command: Command, context: _Context) -> None:
-        self.budget.commands += len(command.env) // 20  # each variable is looked at for each launch
+        self.budget.commands += len(command.shell_variables) // 20  # each variable is looked at for each launch
         self.found.jobs.append(
             Job(
                 command=_with_slip(command, *context.slips),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from whichmode.predict.frameworks.training import (
     BATCH_FLAGS,
@@ -89,9 +90,8 @@ def train(situation: Situation) -> Training:
         situation.notes.fail("rank-not-set", message, "unset LOCAL_RANK, and let a launcher set all three")
     # Without a GPU, accelerate joins a process group only when it is told to use the CPU.
     if engine == "deepspeed" and on_cpu:
-        return undecided(
-            situation, "without a GPU, accelerate and DeepSpeed each decide whether there is a job to join"
-        )
+        why = "without a GPU, accelerate and DeepSpeed each decide whether there is a job to join"
+        return replace(undecided(situation, why), gpus_each=0)
     if _has_ranks(situation, cpu) and (cpu or start.visible != 0):
         training = _distributed(situation, engine, on_cpu)
     elif engine == "fsdp" and is_trainer and _is_on(_setting(situation, "fsdp")):

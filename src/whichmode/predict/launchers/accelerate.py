@@ -267,7 +267,7 @@ def _start_many(settings: _Settings, kind: str, total: int | None, started: Star
             "pass it on each",
         )
     if kind == "DEEPSPEED" and started.nodes != 1 and settings.get("deepspeed_multinode_launcher") != "standard":
-        _through_deepspeed(settings, total, started, notes)
+        _through_deepspeed(settings, total, started, job, notes)
     else:
         _share_out(settings, total, started, notes)
         started.rendezvous = Rendezvous(
@@ -289,14 +289,19 @@ def _start_many(settings: _Settings, kind: str, total: int | None, started: Star
         _note_one_process(settings.quote("num_processes"), total, started, notes)
 
 
-def _through_deepspeed(settings: _Settings, total: int | None, started: Start, notes: Notes) -> None:
+def _through_deepspeed(settings: _Settings, total: int | None, started: Start, job: Job, notes: Notes) -> None:
     """The deepspeed launcher reaches the other machines by itself, if it has a list of them."""
-    if total is not None and total < (started.nodes or 0):
+    has_hosts = settings.get("deepspeed_hostfile") is not None
+    is_limited = VISIBLE in job.command.env or settings.get("gpu_ids") not in (None, "all")
+    if total is not None and total < (started.nodes or 0) and (has_hosts or not is_limited):
         started.per_node = started.visible or None
         notes.because("--num_processes leaves 0 for each machine, which deepspeed takes to mean every GPU")
     else:
         _share_out(settings, total, started, notes)
-    if settings.get("deepspeed_hostfile") is not None:
+    # deepspeed takes the first GPUs of the machine, whichever were chosen.
+    present = gpus.installed(job)
+    started.visible = present and min(present, started.per_node or present)
+    if has_hosts:
         notes.assume("the DeepSpeed hostfile lists every machine")
         return
     notes.warn(
@@ -305,7 +310,7 @@ def _through_deepspeed(settings: _Settings, total: int | None, started: Start, n
         "machine alone",
         started.with_options(deepspeed_multinode_launcher="standard"),
     )
-    started.nodes, started.visible = 1, min(started.visible or 0, started.per_node or 0) or started.visible
+    started.nodes = 1
 
 
 def _share_out(settings: _Settings, total: int | None, started: Start, notes: Notes) -> None:

@@ -64,7 +64,9 @@ def start(job: Job, notes: Notes) -> Start:
 
 def _on_this_machine(flags: dict[str, str], started: Start, job: Job, notes: Notes) -> None:
     devices, present = job.command.env.get(VISIBLE), gpus.installed(job)
-    overriding = next((name for name in ("num_gpus", "include", "exclude") if flags.get(name, "-1") != "-1"), None)
+    overriding: str | None = next((name for name in ("include", "exclude") if name in flags), None)
+    if flags.get("num_gpus", "0") not in ("0", "-1"):  # these two mean every GPU
+        overriding = "num_gpus"
     started.visible = present if overriding and devices else gpus.visible(job, notes)
     if (whole(flags.get("num_nodes")) or 1) > 1:
         started.nodes = whole(flags["num_nodes"])
@@ -82,6 +84,11 @@ def _on_this_machine(flags: dict[str, str], started: Start, job: Job, notes: Not
     else:
         if devices and present and is_known(devices) and len(listed_devices(devices)) > (started.visible or 0):
             notes.fail(REJECTED, f"{VISIBLE}={devices} names a GPU past this machine's {present}", "count from 0")
+        elif devices and (
+            name := next((each for each in ("num_gpus", "num_nodes") if flags.get(each) in ("0", "1")), "")
+        ):
+            message = f"deepspeed turns {VISIBLE} into --include, and then refuses --{name} beside it"
+            notes.fail(REJECTED, message, started.with_options(**{name: None}))
         started.per_node = started.visible or None
         notes.because("deepspeed starts one process for each visible GPU")
     _hide_the_rest(started)

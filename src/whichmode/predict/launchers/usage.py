@@ -7,7 +7,7 @@ import re
 from whichmode.predict.job import Job, Notes
 from whichmode.predict.launchers import python
 from whichmode.predict.options import Grammar, Options, read_options
-from whichmode.predict.shell.values import is_early, is_known, whole
+from whichmode.predict.shell.values import is_known, whole
 
 REJECTED = "rejected-launcher-settings"
 _NO_SCRIPT = re.compile(r"(?i:true|false)|[0-9,]+|\w*=.*|torchrun|launch|nproc_per_node|num_processes|.+\.sh")
@@ -74,6 +74,6 @@ def _note_script(launcher: str, options: Options, job: Job, notes: Notes) -> Non
 def number(flag: str, value: object, notes: Notes) -> int | None:
     """A count from the command line. Anything else is a variable or a placeholder, so the count is unknown."""
     parsed = whole(value)
-    if parsed is None and value is not None and not is_early(str(value)):
+    if parsed is None and value is not None:
         notes.because(f"{flag} is {value}, whose value is not known here")
     return parsed

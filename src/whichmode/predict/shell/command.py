@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -46,7 +46,7 @@ class Command:
     env: Mapping[str, str]
     place: Place
     prefix: str = ""  # the assignments written ahead of it, each followed by a space
-    shell_variables: Collection[str] = ()  # the names that its shell has set, exported or not
+    shell_variables: Mapping[str, str] = field(default_factory=dict)  # exported or not; the shell goes on changing it
     folder: str = ""  # where `cd` has led, relative to the start
     unexported: frozenset[str] = frozenset()  # variables about GPUs that the shell has set but does not pass on
     stdin: str | None = None  # a here-document

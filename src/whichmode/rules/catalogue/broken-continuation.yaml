@@ -4,7 +4,8 @@ symptom: start
 verbs: [explain, diagnose, check]
 what: |
   A backslash continues a command only when it is the very last character of the line. A space or a comment after it
-  ends the command there. So does a missing backslash, or an empty or commented-out line in the middle.
+  ends the command there. So does a missing backslash, or an empty or commented-out line in the middle. Where lines
+  were joined and their backslashes kept, each one turns the next space into part of an argument.
 why: |
   The command runs without the rest of its arguments, and the next line runs as a command of its own. At best it
   fails. At worst it trains with default settings, and the shell complains only afterwards.

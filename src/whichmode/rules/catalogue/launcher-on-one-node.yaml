@@ -4,7 +4,8 @@ symptom: hang
 verbs: [explain, check]
 what: |
   Slurm runs a batch script once, on the first node of the allocation. A launcher that is not started through `srun`
-  never runs on the others.
+  never runs on the others. Without Slurm, `accelerate launch` with DeepSpeed stays on one machine too, unless it has a
+  hostfile or `--deepspeed_multinode_launcher standard`.
 why: |
   If it was told of several nodes, it waits for them until its timeout, ten minutes or more. If it was not, it trains
   on one node while the job is charged for all of them.

@@ -5,7 +5,8 @@ verbs: [explain, diagnose, check]
 what: |
   Each flag exists, but the launcher rejects the combination or its config file. Common cases are `--multi_gpu` with
   one process, a `MULTI_GPU` config whose `gpu_ids` names one GPU, a config with an unknown key or no `num_processes`,
-  and `deepspeed` with both `--num_gpus` and `--include`.
+  and `deepspeed` with both `--num_gpus` and `--include`. A launcher also takes the first word that is no option for
+  the script, so `torchrun python train.py` and `--multi_gpu true` both fail.
 why: |
   The launch ends in an error before the model is built. When the setting sits in accelerate's default config, nothing
   in the command shows it.

@@ -5,7 +5,7 @@ verbs: [explain, diagnose, check]
 what: |
   The command tries to choose GPUs, but the choice never reaches CUDA. `CUDA_VISIBLE_DEVICES` is misspelt, set on a
   line of its own without `export`, written with spaces, or lists a GPU that does not exist. The `deepspeed` launcher
-  discards it when given `--num_gpus`, `--include` or `--exclude`.
+  discards it when given `--num_gpus`, `--include` or `--exclude`, and accelerate's `gpu_ids` replaces it.
 why: |
   The job runs on other GPUs than you meant, often ones that somebody else is using. A Trainer script that sees them
   all falls back to DataParallel.
