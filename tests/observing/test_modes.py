@@ -71,6 +71,7 @@ LAUNCHES = [
     (0, "layouts 2 late_drift", "ddp", 8, ["weights-drift"]),
     (0, "layouts 2 averaged_weights", "unknown", None, []),
     (0, "layouts 2 one_rank_raises", "ddp", 8, ["job-failed"]),
+    (0, "layouts 1 worker_raises", "single", 4, ["job-failed"]),
     (2, "plain 2 cuda ddp", "ddp", 8, []),
     (2, "plain 2 cuda", "copies", 4, [COPIES]),
     (2, "plain 1 cuda dp", "dp", 4, []),
@@ -107,7 +108,14 @@ def test_data_parallel_that_the_script_asks_for_is_only_noted(report_of):
     assert (note.rule, note.severity) == ("explicit-dataparallel", "info")
 
 
-def test_a_crash_is_named_by_its_own_rank_and_line_and_not_by_its_echo(report_of):
-    (crash,) = report_of(0, "layouts 2 one_rank_raises").findings
-    assert "rank 1 failed with ZeroDivisionError" in crash.message
-    assert "1 / (next(steps)" in (SCRIPTS / "layouts.py").read_text().splitlines()[crash.line - 1]
+@pytest.mark.parametrize(
+    ("launch", "message", "line"),
+    [
+        ("layouts 2 one_rank_raises", "rank 1 failed with ZeroDivisionError", "1 / (next(steps)"),
+        ("layouts 1 worker_raises", "KeyError: 'Bad' (in DataLoader worker process 0)", '{"good": 1}'),
+    ],
+)
+def test_a_crash_is_named_by_its_own_error_and_line_and_not_by_its_echo(report_of, launch, message, line):
+    (crash,) = report_of(0, launch).findings
+    assert message in crash.message
+    assert line in (SCRIPTS / "layouts.py").read_text().splitlines()[crash.line - 1]

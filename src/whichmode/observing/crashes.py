@@ -35,11 +35,11 @@ def _ending(status: int) -> str:
 
 
 def _from_error(process: Process, error: Event, severity: Severity | None) -> Finding:
-    lines = [line for line in error["text"].splitlines() if line.strip()] or [""]
+    lines = [line for line in (error.get("original") or error["text"]).splitlines() if line.strip()] or [""]
     headline, place = lines[0][:_LONGEST_HEADLINE], location(error["place"])
     if error.get("not_simulated"):
         return finding("cannot-simulate", f"this needs a real GPU, and is no fault of the script: {headline}", **place)
-    known = identify(error["text"])
+    known = identify(error["text"]) or identify(headline)
     who = "the process" if process.rank is None else process.name
     message = f"{who} failed with {headline}" + (", and the job went on" if severity else "")
     quoted = [line[:_LONGEST_HEADLINE] for line in lines[1:4]]

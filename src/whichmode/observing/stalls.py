@@ -166,7 +166,10 @@ def find_stall(processes: Sequence[Process]) -> Stall | None:
         return None
     seconds = max(_state(each)["seconds"] for each in stalled)
     everyone = all(each.stall or each.events["held"] for each in subjects)
-    if not everyone and all(_state(each).get("overdue", _SETTLING_SECONDS) < _SETTLING_SECONDS for each in stalled):
+    worker_due = not workers and any(_activity(_state(each)) == _LOADER for each in stalled)
+    if (worker_due or not everyone) and all(
+        _state(each).get("overdue", _SETTLING_SECONDS) < _SETTLING_SECONDS for each in stalled
+    ):
         return None
 
     taken = {each.rank for each in ranks}

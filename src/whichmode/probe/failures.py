@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,8 @@ from . import stacks
 from .recorder import without_secrets
 
 _LONGEST_TEXT = 4000
+_RELAYED = re.compile(r"Caught \w{1,200} (in .{1,200})\.\nOriginal Traceback")
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -18,6 +21,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or error.__context__
+
+
+def _original(text: str) -> tuple[str, stacks.Frame | None] | None:
+    """torch relays an error from a loader worker or a DataParallel replica as text inside a new one."""
+    relayed, frames = _RELAYED.search(text), list(_FRAME.finditer(text))
+    if relayed is None or not frames:
+        return None
+    after = [line for line in text[frames[-1].end() :].splitlines() if line[:1].strip()] or [""]
+    stack = [(each[1], int(each[2]), each[3]) for each in frames]
+    return f"{after[0][:250]} ({relayed[1]})", stacks.user_place(stack)
 
 
 def describe(error: BaseException) -> dict[str, Any] | None:
@@ -37,9 +50,12 @@ def describe(error: BaseException) -> dict[str, Any] | None:
     statuses = [[rank, failure.exitcode] for rank, failure in deaths]
     if hasattr(error, "error_index") and hasattr(error, "exit_code"):
         statuses = [[error.error_index, error.exit_code]]
+    text = without_secrets("".join(lines).strip())
+    original, its_place = _original(text) or (None, None)
     return {
-        "text": without_secrets("".join(lines).strip())[:_LONGEST_TEXT],
-        "place": place,
+        "text": text[:_LONGEST_TEXT],
+        "original": original,
+        "place": its_place or place,
         "interrupted": isinstance(error, KeyboardInterrupt),
         "not_simulated": any(type(each).__name__ == "NotSimulated" for each in _causes(error)),
         "statuses": statuses,

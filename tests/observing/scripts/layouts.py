@@ -169,6 +169,14 @@ def one_rank_raises(rank, world):
     fit(model, batches(rank, world), after_step=lambda: 1 / (next(steps) != 4 or rank == 0))
 
 
+def worker_raises(rank, world):
+    class Labels(list):
+        def __getitem__(self, index):
+            return (torch.ones(6) * {"good": 1}[super().__getitem__(index)],)
+
+    fit(network(), DataLoader(Labels(["good"] * 20 + ["Bad"]), batch_size=4, num_workers=1))
+
+
 def train(rank, world, habits):
     torch.manual_seed(0)
     globals()[habits.pop()](rank, world)
