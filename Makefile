@@ -6,6 +6,7 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export NO_MKDOCS_2_WARNING := 1
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: guide setup site test test-fast test-oldest lint bench pins
 
@@ -27,10 +28,10 @@ site: setup
 	$(BIN)/mkdocs build --strict
 
 test: setup
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-fast: setup
-	$(BIN)/pytest -m "not launch" $(PYTEST_ARGS)
+	$(PYTEST) -m "not launch" $(PYTEST_ARGS)
 
 test-oldest: setup $(VENV)-oldest/.installed
 	$(BIN)/pytest tests/test_old_versions.py $(PYTEST_ARGS)
