@@ -15,7 +15,6 @@ CLAIMS = [claim for claim in read_claims(ROOT / "docs", ROOT / "recipes") if isi
 
 # Scripts that do what only a run can show, each with words from the assumption that it breaks.
 BROKEN_ASSUMPTIONS = {
-    "bypassed.py": "trains through that wrapper",
     "--distributed_if": "the sampler or loader that the script gives Trainer works",
 }
 

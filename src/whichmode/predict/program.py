@@ -19,6 +19,7 @@ _TRAINER_FLAGS = names(
     """do_train do_eval do_predict eval_strategy evaluation_strategy save_strategy logging_strategy
     load_best_model_at_end remove_unused_columns predict_with_generate ddp_find_unused_parameters"""
 )
+_OTHER_IMPORTS = ("import jax", "import tensorflow")
 _OWN_LOOP_FLAGS = names("gpus n_gpu per_gpu_train_batch_size train_batch_size")
 
 
@@ -58,7 +59,9 @@ def _kind_from_flags(name: str, flags: dict[str, str], script: Script | None) ->
     if any(flag.startswith("trainer.") for flag in flags):
         return "lightning"
     other_framework = {"tf", "flax", "jax", "tpu"} & set(base.removesuffix(".py").split("_"))
-    if flags.keys() & _OWN_LOOP_FLAGS or (script and not script.mentions("Trainer", "TrainingArguments")):
+    if script and (not script.mentions("Trainer", "TrainingArguments") or script.mentions(*_OTHER_IMPORTS)):
+        return None
+    if flags.keys() & _OWN_LOOP_FLAGS:
         return None
     return "trainer" if flags.keys() & _TRAINER_FLAGS and not other_framework else None
 

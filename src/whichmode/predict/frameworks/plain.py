@@ -99,10 +99,15 @@ def _one_process(situation: Situation) -> Training:
         notes.assume("the script starts no processes of its own")
         return Training(mode=Mode.SINGLE, gpus_each=_gpus_each(situation))
     if program.kind is None and not situation.start.sets_ranks:
+        advice = (
+            "this script's own text does not show its kind, so"
+            if program.script
+            else "run this where the script is, or"
+        )
         return undecided(
             situation,
             "with several GPUs a Trainer script would use DataParallel, Lightning DDP, and any other script one GPU; "
-            "run this where the script is, or pass --script-kind",
+            f"{advice} pass --script-kind",
         )
     wraps, spreads = situation.calls("DataParallel"), spreads_model(situation)
     if visible and spreads:
@@ -141,6 +146,8 @@ def _several_processes(situation: Situation) -> Training:
     possible = [mode for mode, calls in used.items() if calls is not False]
     if len(possible) > 1 and not used[possible[0]]:
         return undecided(situation, f"the script's own code chooses between {' and '.join(possible)}")
+    if possible == [Mode.DDP] and script and script.trains_unwrapped:
+        return undecided(situation, "the training loop calls `.module(...)`, which goes round the DDP wrapper")
     if possible:
         mode = possible[0]
     elif script is None or script.kind is None:

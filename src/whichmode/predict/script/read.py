@@ -43,13 +43,14 @@ class Script:
 
     def __init__(self, text: str, tree: ast.Module, evaluator: Evaluator) -> None:
         self.text = text
+        self._tree = tree
         self._evaluator = evaluator
         self._definitions = evaluator.definitions
         self._calls: dict[str, dict[ast.Call, bool]] = defaultdict(dict)
         self._top = {node.name: node for node in tree.body if isinstance(node, _DEFINITIONS)}
         self._entered: dict[str, bool] = {}
         self.required_variables: set[str] = set()
-        self.sets_variables = any(word in text for word in ("environ.setdefault", "environ.update", "putenv"))
+        self.sets_variables = self.mentions("environ.setdefault", "environ.update", "putenv", "deepspeed.init")
         self.own_devices: Any = ABSENT  # what it assigns to CUDA_VISIBLE_DEVICES
         self.default_devices: Any = ABSENT  # the same, where the variable is not set
         self._block(tree.body, sure=True)
@@ -187,6 +188,17 @@ class Script:
         # Without a loop of its own, a script that imports torch may hand the training to anything.
         has_loop = "backward" in self._calls or self.only_infers
         return "torch" if imports & {"torch", "deepspeed"} and has_loop else None
+
+    @property
+    def trains_unwrapped(self) -> bool:
+        """One loop calls both `model.module(...)` and `backward()`, outside any inner loop or `if`."""
+        for loop in ast.walk(self._tree) if "module" in self._calls else ():
+            if isinstance(loop, ast.For | ast.While):
+                steps = [each for each in loop.body if not isinstance(each, ast.For | ast.While | ast.If)]
+                nodes = (node for step in steps for node in ast.walk(step))
+                if {"module", "backward"} <= {last_name(node.func) for node in nodes if isinstance(node, ast.Call)}:
+                    return True
+        return False
 
     @property
     def _hands_over(self) -> bool:
