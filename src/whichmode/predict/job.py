@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from whichmode.errors import InputError
 from whichmode.launch import Launch, ScriptKind
 from whichmode.predict.records import Launcher, Machine
 from whichmode.predict.shell.command import Command
@@ -48,7 +49,7 @@ class Job:
 
         try:
             return load_settings(self.read(path) or "")
-        except Unreadable:
+        except (Unreadable, InputError):
             return None
 
 
