@@ -16,7 +16,7 @@ PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Workload(nn.Module):
-    """A language model with its loss inside, as in Transformers, so that DataParallel gathers no logits."""
+    """Returns its loss and its logits, as a Transformers model does. DataParallel gathers both on the first GPU."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
@@ -35,12 +35,13 @@ class Workload(nn.Module):
             ]
             self.model = nn.Sequential(nn.Embedding(self.vocabulary, width), *blocks, nn.Linear(width, self.vocabulary))
 
-    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+    def forward(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         # Autocast is set per thread, and DataParallel calls this in one thread per GPU.
         with torch.autocast("cuda", self.autocast_to) if self.autocast_to else nullcontext():
             output = self.model(batch)
             logits = getattr(output, "logits", output)
-            return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), batch[:, 1:].flatten()).unsqueeze(0)
+            loss = nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), batch[:, 1:].flatten())
+        return loss.unsqueeze(0), logits
 
 
 def positive(text: str) -> int:
@@ -89,7 +90,8 @@ def measure(args: argparse.Namespace, gpus: list[int], world_size: int) -> tuple
         start = time.perf_counter()
         for _ in range(steps):
             batch = torch.randint(workload.vocabulary, (args.batch_size * len(gpus), args.block_size))
-            scaler.scale(model(batch.to(device, non_blocking=True)).mean()).backward()
+            loss = model(batch.to(device, non_blocking=True))[0]  # like Trainer, drop the logits before backward
+            scaler.scale(loss.mean()).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()

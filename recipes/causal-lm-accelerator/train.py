@@ -39,7 +39,7 @@ def main() -> None:
     # No DistributedSampler: prepare() shards the loader, and a second sharding would drop data.
     loader = DataLoader(blocks, batch_size=args.per_device_train_batch_size, shuffle=True)
 
-    model = AutoModelForCausalLM.from_pretrained(args.model)
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.learning_rate, fused=True)
     model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
 

@@ -42,7 +42,7 @@ def main() -> None:
     dataset = [{"input_ids": block, "labels": block} for block in blocks]
 
     # No .to("cuda") and no device_map: Trainer moves the model, and wraps it.
-    model = AutoModelForCausalLM.from_pretrained(options.model)
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     model.config.use_cache = False
     trainer = Trainer(model=model, args=args, train_dataset=dataset)
 

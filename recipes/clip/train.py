@@ -3,6 +3,7 @@
 import csv
 import random
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,7 @@ def read_pairs(path: Path) -> list[Pair]:
 def load(name: str | None) -> tuple[CLIPModel, Any, Any]:
     if name:
         tokenizer, processor = AutoTokenizer.from_pretrained(name), AutoImageProcessor.from_pretrained(name)
-        return CLIPModel.from_pretrained(name), tokenizer, processor
+        return CLIPModel.from_pretrained(name, dtype=torch.float32), tokenizer, processor
     tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     text = {**tower, "vocab_size": 384, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": 1}
     config = CLIPConfig(text_config=text, vision_config={**tower, "image_size": 16, "patch_size": 8}, projection_dim=16)
@@ -113,7 +114,9 @@ def main() -> None:
     if options.pairs:
         pairs = read_pairs(Path(options.pairs))
     else:
-        pairs = [(Image.new("RGB", (16, 16), colour), f"a {colour} tile") for colour in list(ImageColor.colormap)[:67]]
+        tiles = options.held_out + max(35, args.train_batch_size * args.world_size)  # at least one whole batch
+        colours = islice(cycle(ImageColor.colormap), tiles)
+        pairs = [(Image.new("RGB", (16, 16), colour), f"a {colour} tile") for colour in colours]
     random.Random(args.seed).shuffle(pairs)
     held_out, training = pairs[: options.held_out], pairs[options.held_out :]
     for name, part, size in (

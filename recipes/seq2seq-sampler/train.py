@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 import torch.distributed as dist
 from torch.utils.data import Sampler
 from transformers import (
@@ -80,7 +81,7 @@ def main() -> None:
 
     if options.model:
         tokenizer = AutoTokenizer.from_pretrained(options.model)
-        model = AutoModelForSeq2SeqLM.from_pretrained(options.model)
+        model = AutoModelForSeq2SeqLM.from_pretrained(options.model, dtype=torch.float32)
     else:
         tokenizer = ByT5Tokenizer()
         tiny = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2}

@@ -76,3 +76,14 @@ def test_check_flags_the_wrong_side_of_a_rule_page_only(rule):
     wrong, right = (script_findings(IMPORTS + "\n".join(side(listing, sign))) for sign in "-+")
     assert {each.rule for each in wrong} == {rule}
     assert right == []
+
+
+def test_models_are_loaded_in_full_precision():
+    """from_pretrained keeps a checkpoint's half precision otherwise. DeepSpeed keeps float32 weights of its own."""
+    loads = [
+        (path.parent.name, arguments)
+        for path in (ROOT / "recipes").glob("*/*.py")
+        for arguments in re.findall(r"(?:Model|For[A-Z])\w*\.from_pretrained\(([^)]*)", path.read_text())
+    ]
+    assert len(loads) > 10
+    assert {name for name, arguments in loads if "dtype=torch.float32" not in arguments} == {"deepspeed"}
