@@ -150,3 +150,27 @@ def test_fails_is_only_for_a_job_that_never_trained():
     assert diagnose([error]).verdicts[0].mode == "fails"
     assert diagnose([BARS + error]).verdicts[0].mode == "unknown"
     assert diagnose([traceback(BAD)]).verdicts[0].mode == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("line", "rule"),
+    [
+        ("python: can't open file '/home/a/\u2013nproc_per_node=4': [Errno 2] No such file", "pasted-punctuation"),
+        ("python: can't open file '\u2014m': [Errno 2] No such file", "pasted-punctuation"),
+        ("python: can't open file '/home/a\u2013b/train.py': [Errno 2] No such file", "unknown-error"),
+        ("ValueError: not used by the HfArgumentParser: ['x', '\u2013do_train']", "pasted-punctuation"),
+        ("ValueError: not used by the HfArgumentParser: ['--do_trian']", "unknown-error"),
+        ("train.py: error: unrecognized arguments: \u2014epochs 3", "pasted-punctuation"),
+        ("train.py: error: unrecognized arguments: --epochs 3\nIt fails \u2013 why?", "unknown-error"),
+        ("train.py: error: unrecognized arguments: \u2013local_rank=0", "local-rank-argument"),
+        ("train.py: error: argument --n: invalid int value: '\u201c3\u201d'", "pasted-punctuation"),
+        ("train.py: error: argument --n: invalid int value: 'x'", "unknown-error"),
+        ("torchrun: error: ambiguous option: --log could match --log-dir, --log_dir, --logs-specs", "unknown-error"),
+        ("accelerate <command> [<args>] launch: error: one of --a --b is required", "unknown-error"),
+        ("python -m pkg.train: error: --block_size is too large", "unknown-error"),
+        ("validation: error: 0.23", None),
+        ("WARNING retry: error: busy", None),
+    ],
+)
+def test_a_refused_command_line(line, rule):
+    assert [each.rule for each in faults(diagnose([line]))] == ([rule] if rule else [])

@@ -12,7 +12,10 @@ _NAME = r"(?:[A-Za-z_]\w{0,60}\.){0,9}"
 _NAMED_LIKE_ONE = re.compile(rf"(?<![\w.]){_NAME}(?:[A-Z]\w{{0,60}})?(?:Error|Exception|StopIteration)(?=: |:?$)")
 _AFTER_FRAMES = re.compile(rf"{_NAME}[A-Z][a-z]\w{{0,60}}(?=: |$)")
 _WITHOUT_PYTHON = re.compile(
-    r" {0,4}what\(\): |[\w.-]{1,80}: error: (?:unrecognized|the following|argument)|\S{1,200}: can't open file"
+    # argparse's `PROG: error:`, where PROG may hold subcommands. Slurm's lines and logged figures look the same.
+    r"(?!srun|sbatch|salloc|slurm|[A-Z]{1,9}[: ])[\w.-]{1,80}(?: [a-z_<\[-][\w.<>\[\]-]{0,60}){0,4}: error: "
+    r"(?![-+]?\.?[0-9]|nan\b|inf\b)"
+    r"| {0,4}what\(\): |\S{1,200}: can't open file"
     r"|(?:\S{1,200}: ){0,2}(?:line [0-9]{1,6}: )?(?:python[0-9.]{0,5}|torchrun|accelerate|deepspeed|[sm]\w{0,2}run): "
     r"command not found|s(?:run|batch): error: (?:Unable to|Batch job)|There are not enough slots available"
 )

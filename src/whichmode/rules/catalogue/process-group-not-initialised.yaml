@@ -20,7 +20,12 @@ fix: |
 
   With `Trainer`, test `args.parallel_mode == ParallelMode.DISTRIBUTED`. `SyncBatchNorm` in older torch also needs a
   group; use `BatchNorm` in one process.
-help: start it with torchrun and call init_process_group first, or guard the distributed code with dist.is_initialized()
+
+  Do not guard a `DistributedSampler` that goes to `Trainer` or to `accelerator.prepare()`: remove it. They split the
+  data themselves, so an ordinary sampler is right, and a distributed one splits it twice.
+help: >-
+  start it with torchrun and call init_process_group first, or guard the distributed code with dist.is_initialized();
+  under Trainer or prepare(), replace a DistributedSampler with an ordinary sampler
 errors:
   - "ValueError: Default process group has not been initialized, please make sure to call init_process_group."
   - "AssertionError: Default process group is not initialized"
