@@ -142,3 +142,30 @@ def test_outside_readmes(tmp_path, with_scripts):
     untouched = {path.parent.name for path in tree.rglob("README.md") if path not in fixed}
     assert (len(fixed), untouched) == (15, {"readmes", "speech-pretraining", "text-generation"})
     assert not check_paths([tree], "fix").fixed
+
+
+@pytest.mark.parametrize(
+    ("earlier", "flagged"),
+    [
+        (["export CUDA_VISIBLE_DEVICES=0"], False),
+        (["$ export CUDA_VISIBLE_DEVICES=1", "pip install ."], False),
+        (["export CUDA_VISIBLE_DEVICES=0,1"], True),
+        (["export CUDA_VISIBLE_DEVICES=0", "export CUDA_VISIBLE_DEVICES=0,1"], True),
+        (["export CUDA_VISIBLE_DEVICES=0", "unset CUDA_VISIBLE_DEVICES"], True),
+        (["CUDA_VISIBLE_DEVICES=0 python prepare.py"], True),
+        (["#!/bin/bash\nexport CUDA_VISIBLE_DEVICES=0"], True),
+    ],
+)
+def test_an_export_holds_for_later_blocks(tmp_path, earlier, flagged):
+    text = "".join(f"```bash\n{each}\n```\n\n" for each in earlier) + BLOCK
+    assert [rule for rule, _ in found(tmp_path, text)] == ["silent-dataparallel"] * flagged
+
+
+def test_an_earlier_export_raises_no_fault(tmp_path):
+    text = "```bash\nexport CUDA_VISIBLE_DEVICES=0\n```\n\n" + BLOCK.replace("python", "torchrun --nproc_per_node 4")
+    assert found(tmp_path, text) == []
+
+
+@pytest.mark.parametrize(("gpus", "flagged"), [("1", False), ('"device=2"', False), ("2", True), ("all", True)])
+def test_a_container_with_one_gpu_needs_no_alert(tmp_path, gpus, flagged):
+    assert bool(found(tmp_path, BLOCK.replace("python", f"docker run --gpus {gpus} image python"))) == flagged

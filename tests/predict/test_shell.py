@@ -152,3 +152,46 @@ def test_documentation_with_gaps_raises_nothing_on_an_unknown_machine(text):
 
     assert found.findings == []
     assert not found.dataparallel_on_several_gpus
+
+
+@pytest.mark.parametrize(
+    ("options", "mode", "used"),
+    [
+        ('--gpus "device=0"', "single", 1),
+        ("--gpus 1", "single", 1),
+        ("--gpus=count=2", "dp", 2),
+        ("""--gpus '"device=1,3"'""", "dp", 2),
+        ("--gpus 2 -e CUDA_VISIBLE_DEVICES=1", "single", 1),
+        ("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=2", "single", 1),
+        ("--device nvidia.com/gpu=0 --device nvidia.com/gpu=1", "dp", 2),
+        ("--gpus all", "dp", 4),
+        ("--gpus $WHICH", "unknown", None),
+        ("--gpus device=0,1", "unknown", None),
+        ("--gpus device=4", "unknown", None),
+    ],
+)
+def test_a_container_sees_the_gpus_that_it_asks_for(options, mode, used):
+    found = verdict(f"docker run {options} image python train.py", "trainer")
+
+    assert (found.mode, found.gpus_used) == (mode, used)
+
+
+@pytest.mark.parametrize(("flag", "ambiguous"), [("--log", True), ("--log_dir", False), ("--logging", False)])
+def test_a_script_flag_that_begins_several_of_torchruns_is_an_assumption(flag, ambiguous):
+    found = verdict(f"torchrun --nproc_per_node 4 train.py {flag} x")
+
+    assert found.mode == "ddp"
+    assert any("ambiguous" in each for each in found.assumptions) == ambiguous
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "removed"),
+    [
+        ("--no_cuda", "trainer", True),
+        ("--per_gpu_train_batch_size 2", "trainer", True),
+        ("--use_cpu --per_device_train_batch_size 2", "trainer", False),
+        ("--no_cuda", "torch", False),
+    ],
+)
+def test_a_flag_that_transformers_5_removed_is_an_assumption(flags, kind, removed):
+    assert any("4.x" in each for each in verdict(f"python train.py {flags}", kind).assumptions) == removed

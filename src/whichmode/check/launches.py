@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from whichmode.check.silence import Silences
 from whichmode.launch import Launch, count
-from whichmode.predict import Machine, Prediction, predict
+from whichmode.predict import Machine, Prediction, exported_by, predict
+from whichmode.predict.devices import VISIBLE
 from whichmode.report import Finding, Verdict
 from whichmode.rules import finding
 
@@ -16,6 +17,7 @@ SILENT_DATAPARALLEL = "silent-dataparallel"
 
 _MAY_LAUNCH = re.compile(r"python|torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|\.py\b|PYTHON")
 _NOTEBOOK_BANG = re.compile(r"^([ \t]*)!(?=[\w./$])", re.MULTILINE)
+_SCRIPT_FILE = re.compile(r"^[ \t]*#(?:!|SBATCH)", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"[ \t]*#")
 _OTHER_PARALLEL = re.compile(r"(?:distributed|sharded)[\s_*`-]{0,3}data[\s_-]?parallel", re.IGNORECASE)
 _DATAPARALLEL = re.compile(r"(?i:dataparallel)\b|Data Parallel\b|\bDP\b(?!-)")
@@ -58,10 +60,24 @@ class Reader:
         self._silences = silences
         self._result = Result()
         self._warned = False
+        self._exported: dict[str, str] = {}
         self._unwarned: list[tuple[Prediction, int | None]] = []
 
     def note(self, text: str) -> None:
         self._warned = self._warned or warns_of_dataparallel(text)
+
+    def keep_exports(self, text: str, machine: Machine) -> None:
+        """The GPUs that a block exports stay chosen for later blocks, unless it shows a script file."""
+        if VISIBLE in text and not _SCRIPT_FILE.search(text):
+            left = exported_by(text, replace(machine, env=self._exported))
+            self._exported = {VISIBLE: left[VISIBLE]} if VISIBLE in left else {}
+
+    def _lines_on_one_gpu(self, text: str, machine: Machine, first_line: int) -> set[int]:
+        """Earlier exports only spare a launch the alert. They raise no fault, as a reader may skip that block."""
+        if not self._exported:
+            return set()
+        launches = self.predictions(text, replace(machine, env={**self._exported, **machine.env}), first_line)
+        return {each.line for each in launches} - {each.line for each in launches if each.dataparallel_on_several_gpus}
 
     def predictions(self, text: str, machine: Machine, first_line: int) -> list[Prediction]:
         if not _MAY_LAUNCH.search(text):
@@ -73,11 +89,12 @@ class Reader:
     ) -> None:
         """`opening` is the line of the block's fence, which a silencing comment may stand above."""
         lines, read_to = text.split("\n"), 0
+        spared = self._lines_on_one_gpu(text, machine, first_line)
         for launch in self.predictions(text, machine, first_line):
             above, read_to = lines[read_to : launch.line - first_line], max(read_to, launch.line - first_line)
             self.note("\n".join(line for line in above if _COMMENT_LINE.match(line) and "whichmode:" not in line))
             self.add(launch, opening)
-            unwarned = launch.dataparallel_on_several_gpus and not self._warned
+            unwarned = launch.dataparallel_on_several_gpus and not self._warned and launch.line not in spared
             if unwarned and not self._silenced(SILENT_DATAPARALLEL, launch, opening):
                 self._unwarned.append((launch, alert_line))
 

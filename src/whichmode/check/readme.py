@@ -65,6 +65,7 @@ def read_markdown(
                 reader.note("\n".join(said))
                 said.clear()
                 reader.shell(commands, machine, line + offset, opening=block.line + offset, alert_line=block.block_line)
+                reader.keep_exports(commands, machine)
         reader.note("\n".join(said))
 
 

@@ -7,7 +7,7 @@ from whichmode.launch import ScriptKind
 from whichmode.predict.records import Machine, Prediction
 from whichmode.report import Mode, Report, Verdict
 
-__all__ = ["Machine", "Prediction", "explain", "holds_launch", "predict"]
+__all__ = ["Machine", "Prediction", "explain", "exported_by", "holds_launch", "predict"]
 
 
 def predict(
@@ -35,6 +35,13 @@ def holds_launch(text: str) -> bool:
 
     found = find_jobs(text, Machine(), None, 1)
     return any(not job.watched for job in found.jobs) or any(command.name == "sbatch" for command in found.unread)
+
+
+def exported_by(text: str, machine: Machine) -> dict[str, str]:
+    """The environment that shell text leaves to the next command in the same terminal."""
+    from whichmode.predict.unwrap import find_jobs
+
+    return find_jobs(text, machine, None, 1).exported
 
 
 def explain(text: str, machine: Machine, *, kind: ScriptKind | None = None, path: str | None = None) -> Report:

@@ -40,6 +40,15 @@ class Grammar:
         # To argparse, --nproc could be --nproc-per-node or --nproc_per_node.
         return None if self.hyphens and "_" in longer[0] and "_" not in name else longer[0]
 
+    def is_ambiguous(self, flag: str) -> bool:
+        """Whether the flag is no option, but the start of several."""
+        options = self.valued | self.switches
+        spellings = {
+            f"--{each}" for name in options for each in (name, name.replace("_", "-" if self.hyphens else "_"))
+        }
+        begun = sum(each.startswith(flag) for each in spellings)
+        return self.abbreviates and len(flag) > 2 and flag not in spellings and begun > 1
+
 
 @dataclass
 class Options:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from whichmode.predict import limits
 from whichmode.predict.devices import VISIBLE
 from whichmode.predict.job import Job, Tasks
-from whichmode.predict.launchers import mpirun, python, slurm
+from whichmode.predict.launchers import docker, mpirun, python, slurm
 from whichmode.predict.options import names, retyped
 from whichmode.predict.records import Machine
 from whichmode.predict.shell import syntax
@@ -63,6 +63,7 @@ class Found:
     jobs: list[Job] = field(default_factory=list)
     unread: list[Command] = field(default_factory=list)  # they run a shell script that is not there
     error_line: int | None = None
+    exported: dict[str, str] = field(default_factory=dict)  # once the text has run
 
 
 def find_jobs(text: str, machine: Machine, path: str | None, first_line: int) -> Found:
@@ -75,7 +76,8 @@ def find_jobs(text: str, machine: Machine, path: str | None, first_line: int) ->
     # A block of documentation may well show two files in a row.
     if machine.gpus is not None and (late := slurm.late_directive(text)):
         context = replace(context, slips=(*context.slips, Slip("late-directive", first_line + late[0], late[1])))
-    finder.shell(env, context).walk(Frame(source, path, first_line))
+    shell = finder.shell(env, context)
+    shell.walk(Frame(source, path, first_line))
     jobs = finder.found.jobs
     overlapping = finder.reaches_other_hosts or any(
         job.command.background and (job.command.repeated or len(jobs) > 1) for job in jobs
@@ -87,7 +89,7 @@ def find_jobs(text: str, machine: Machine, path: str | None, first_line: int) ->
         if error_line and command.place.path == path and command.place.line <= error_line <= command.place.end_line:
             command = _with_slip(command, Slip("syntax", command.place.line))
         jobs[index] = replace(job, command=command, accompanied=overlapping)
-    return Found(jobs, finder.found.unread, error_line)
+    return Found(jobs, finder.found.unread, error_line, shell.variables.exported)
 
 
 def _submitted(words: list[str], context: _Context, env: dict[str, str], line: int) -> tuple[_Context, dict[str, str]]:
@@ -96,6 +98,19 @@ def _submitted(words: list[str], context: _Context, env: dict[str, str], line: i
     if granted.gpus_per_node:
         env[VISIBLE] = ",".join(map(str, range(min(granted.gpus_per_node, 256))))
     return replace(context, allocation=granted, tasks=None, slips=(*context.slips, *_dashes(words, line))), env
+
+
+def _in_container(request: str, context: _Context, env: dict[str, str]) -> _Context:
+    """A container's GPUs count from 0. Where the machine's size cannot say how many they are, `env` is made to."""
+    present = (context.allocation and context.allocation.gpus_per_node) or context.machine.gpus
+    count = docker.granted(request, present)
+    if count is None:
+        env[VISIBLE] = symbol("the container's GPUs")
+    elif context.machine.gpus is None or context.allocation or context.tasks:
+        env.setdefault(VISIBLE, ",".join(map(str, range(count))))
+    else:
+        return replace(context, machine=replace(context.machine, gpus=count))
+    return context
 
 
 def _dashes(words: list[str], line: int) -> list[Slip]:
@@ -270,13 +285,19 @@ class _Finder:
             if name == "sudo" and not any(each.startswith(("-E", "--preserve-env")) for each in own):
                 command = replace(command, unexported=command.unexported | (env.keys() & {VISIBLE}))
                 env, prefix = {}, ""
+            request = docker.gpu_request(own) if name in ("docker", "podman") else None
+            if request is not None and VISIBLE not in own:  # `-e NAME` passes this shell's value on
+                env.pop(VISIBLE, None)
             for before, value, word in zip(values, own, command.words[1:], strict=False):
                 if _ASSIGNMENT.match(value):
                     env.update([value.partition("=")[::2]])
                     prefix += f"{word.written} " * (name not in _CONTAINERS)
                 elif name == "env" and before in ("-u", "--unset"):
                     env.pop(value, None)
-            if name in _CONTAINERS:
+            if request is not None:
+                context = _in_container(request, context, env)
+                assumptions.append(f"the container sees the GPUs of its request, {request}, and this shell's files")
+            elif name in _CONTAINERS:
                 assumptions.append("the container sees the same GPUs, files and variables as this shell")
         if words[0].value.endswith(".py"):
             words = [Word.plain("python"), *words]

@@ -24,6 +24,12 @@ from whichmode.report import Mode
 
 _ENGINE_MODES = {"deepspeed": Mode.DEEPSPEED, "fsdp": Mode.FSDP, "megatron": Mode.UNKNOWN, None: Mode.DDP}
 _QUANTISES = re.compile("[48]_?bit$|[48]bit_quantization$|^quantization_bit$")
+_REMOVED_IN_5 = {
+    "no_cuda": "use_cpu",
+    "per_gpu_train_batch_size": "per_device_train_batch_size",
+    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
+    "evaluation_strategy": "eval_strategy",
+}
 _OWN_CHOICES = "the script leaves parallelism to {}: no device_map, quantised model, engine or GPU choice of its own"
 
 
@@ -65,6 +71,13 @@ def _told_to_use_cpu(situation: Situation) -> bool:
     return situation.start.cpu or any(map(is_true, asked))
 
 
+def _note_removed_settings(situation: Situation) -> None:
+    for old, new in _REMOVED_IN_5.items():
+        is_used = old in situation.program.flags or _setting(situation, old) not in (ABSENT, UNKNOWN)
+        if is_used and not situation.mentions(f'"--{old}"', f"'--{old}'"):  # the script's own flag
+            situation.notes.assume(f"Transformers is a 4.x that still has {old}; 5 refuses it, and takes {new}")
+
+
 def _has_ranks(situation: Situation, cpu: bool) -> bool:
     local_rank = situation.job.command.env.get("LOCAL_RANK", "-1")
     by_mpi = cpu and situation.start.launcher in ("mpirun", "accelerate") and situation.processes != 1
@@ -79,7 +92,9 @@ def train(situation: Situation) -> Training:
     situation.notes.assume(_OWN_CHOICES.format("Trainer" if is_trainer else "the Accelerator"))
     if situation.mentions("def _get_train_sampler", "def get_train_dataloader"):
         situation.notes.assume("the sampler or loader that the script gives Trainer works in this mode")
-    if not is_trainer:
+    if is_trainer:
+        _note_removed_settings(situation)
+    else:
         situation.notes.assume("the script passes its model and loader to prepare(), and trains through that model")
     if situation.calls("notebook_launcher", "spawn") is not False and situation.processes == 1:
         return undecided(situation, "the script may start processes of its own")

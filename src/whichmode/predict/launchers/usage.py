@@ -24,6 +24,12 @@ def read_usage(launcher: str, grammar: Grammar, job: Job, notes: Notes) -> Optio
             f"{launcher} has no option {flag}, and exits before it starts anything",
             f"write --{close[0]}" if close else f"remove {flag}, or move it after the script if it is the script's",
         )
+    script_flags = (word.value.partition("=")[0] for word in options.program[1:])
+    if "--" not in job.command.values and (flag := next(filter(grammar.is_ambiguous, script_flags), "")):
+        notes.assume(
+            f"Python lets {flag} through to the script; in 3.11, among others, {launcher} refuses it as an ambiguous "
+            "short form of its own options"
+        )
     if options.opaque:
         notes.because(f"{options.opaque} may hold any of {launcher}'s options, and its value is not known here")
     if not options.unknown and not any(slip.kind != "odd-space" for slip in job.command.slips):
