@@ -8,11 +8,19 @@ export NO_MKDOCS_2_WARNING := 1
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: guide setup site test test-fast test-oldest lint bench pins
+.PHONY: guide read setup site test test-fast test-oldest lint bench pins
 
 guide: setup
 	$(BIN)/whichmode verify docs/quickstart.md
 	$(BIN)/mkdocs serve --strict --no-livereload --dev-addr 127.0.0.1:$(PORT)
+
+read: $(VENV)-site/.installed
+	$(VENV)-site/bin/mkdocs serve --strict --no-livereload --dev-addr 127.0.0.1:$(PORT)
+
+$(VENV)-site/.installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)-site
+	$(VENV)-site/bin/pip install --quiet --constraint requirements.txt --editable . mkdocs-material mkdocs-jupyter
+	touch $@
 
 setup: $(VENV)/.installed
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,12 @@ def whichmode(*arguments, env=None, timeout=300, **options):
     command = [str(BIN / "whichmode"), *map(str, arguments)]
     env = environment(**(env or {}))
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    found = filter(None, [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")])
+    return next((each for each in found if subprocess.run([each, "-c", ""], capture_output=True).returncode == 0), None)
 
 
 def outside_cases(verb):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from live import SCRIPTS
-from support import BIN, ROOT
+from support import BIN, ROOT, find_python
 
 pytestmark = pytest.mark.launch
 
@@ -21,7 +21,7 @@ def call(*command, **options):
 
 def from_a_wheel(folder):
     call(BIN / "python", "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, ROOT)
-    call(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    call(find_python("3.10") or sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     call(BIN / "pip", "--python", folder / "venv/bin/python", "install", "--no-compile", *folder.glob("*.whl"))
     return folder / "venv", folder / "venv/bin/whichmode"
 

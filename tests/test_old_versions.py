@@ -1,13 +1,10 @@
 """The probe in environments older than ours. `make test-oldest` adds one with the oldest Python and torch together."""
 
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from live import SCRIPTS, finished
-from support import BIN, ROOT
+from support import BIN, ROOT, find_python
 
 pytestmark = pytest.mark.launch
 
@@ -42,15 +39,8 @@ def test_trainer_under_python_and_under_accelerate(tmp_path, environment):
     assert [each.rule for each in run.report.findings] == ["silent-dataparallel"]
 
 
-def python_39():
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for python in filter(None, [*pyenv.glob("versions/3.9.*/bin/python"), shutil.which("python3.9")]):
-        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
-            return python
-    return pytest.skip("needs Python 3.9: put python3.9 on PATH")
-
-
 def test_the_probe_loads_whole_and_records_on_python_39(tmp_path):
+    python = find_python("3.9") or pytest.skip("needs Python 3.9: put python3.9 on PATH")
     (tmp_path / "job.py").write_text(
         "import importlib, pkgutil, sys\n"
         "for name in ('_whichmode.probe', '_whichmode.simulate'):\n"
@@ -58,5 +48,5 @@ def test_the_probe_loads_whole_and_records_on_python_39(tmp_path):
         "        importlib.import_module(f'{name}.{module.name}')\n"
         "raise OSError(sys.version_info[:2])\n"
     )
-    (finding,) = finished(tmp_path, python_39(), "job.py").report.findings
+    (finding,) = finished(tmp_path, python, "job.py").report.findings
     assert ("OSError: (3, 9)" in finding.message, finding.line) == (True, 5)

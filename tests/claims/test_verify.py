@@ -48,6 +48,7 @@ def test_a_true_claim_passes_and_each_wrong_value_is_named(tmp_path):
         ("true", "gpus: 2", "`mode` is required"),
         ("true", "mode: dp\nmode: ddp", "a key is given twice"),
         ("true", "mode: dp\nfindings: [idle-gpu]", "did you mean 'idle-gpus'?"),
+        ("true", 'mode: dp\nenv: {A: "\\ud800"}', "`env` must be"),
         ("true", "mode: dp\ncwd: nowhere", "nowhere"),
     ],
 )

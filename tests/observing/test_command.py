@@ -129,6 +129,16 @@ def test_what_escapes_the_probe_is_unknown_with_a_remedy(tmp_path, escape):
     assert [(each.rule, "PYTHONPATH" in each.fix) for each in report.findings] == [("nothing-observed", True)]
 
 
+def test_a_preflight_warns_at_once_that_it_cannot_stop_an_escaped_python(tmp_path):
+    with Run(tmp_path, "env", "PYTHONPATH=.", "python", "-c", CHECKPOINTS, options=["--steps", 1]) as run:
+        run.wait_for("--steps cannot stop it")
+        assert run.process.poll() is None
+
+
+def test_a_mistyped_program_in_a_shell_fails(tmp_path):
+    assert [each.mode for each in finished(tmp_path, "bash", "-c", "pyhton train.py").report.verdicts] == ["fails"]
+
+
 def test_an_error_before_any_model_fails_with_its_line_and_without_secrets(tmp_path):
     (tmp_path / "train.py").write_text("import os, sys\nraise OSError(os.environ['MY_API_KEY'], sys.argv[1:])\n")
     command = ["python", "train.py", "--hub_token", "open-sesame", "--tokenizer", "gpt2", "https://me:pw1@host/x"]

@@ -42,6 +42,21 @@ def test_a_preflight_runs_no_finally_and_no_later_line(tmp_path):
     assert not any(map(is_running, pids))
 
 
+def test_a_preflight_counts_the_updates_of_a_compiled_step_and_ignores_a_failed_helper(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import torch\n"
+        "model = torch.nn.Linear(2, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "@torch.compile(backend='eager')\n"
+        "def step(batch):\n"
+        "    optimizer.zero_grad(); model(batch).sum().backward(); optimizer.step()\n"
+        "for _ in range(9): step(torch.randn(4, 2))\n"
+        "print('saved')\n"
+    )
+    run = finished(tmp_path, "bash", "-c", "python -c 'import absent'; python job.py", options=["--steps", 3])
+    assert (run.status, run.stdout, modes(run), run.report.findings) == (0, "", [("single", 1)], [])
+
+
 def test_a_killed_rank_is_named_and_the_mode_stays(tmp_path):
     with Run(tmp_path, *TORCHRUN, PAUSES, "middle") as run:
         run.wait_for("paused at")

@@ -43,6 +43,20 @@ def test_long_work_on_one_rank_is_no_fault(tmp_path):
     assert not faults(run.report), str(run.report)
 
 
+def test_a_rendezvous_is_not_unfilled_while_a_rank_is_still_starting(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os\n"
+        "while os.environ['RANK'] == '1' and not os.path.exists('go'): pass\n"
+        "import torch\n"
+        "torch.distributed.init_process_group('gloo')\n"
+    )
+    with Run(tmp_path, *TORCHRUN, "job.py", options=STALL) as run:
+        run.wait_for("no progress")
+        assert "a process that is still starting" in run.stderr
+        run.release()
+        assert run.wait() == 0
+
+
 @pytest.mark.parametrize(
     ("habit", "rule"),
     [("reduce-on-one", "collective-on-some-ranks"), ("uneven", "uneven-batches")],

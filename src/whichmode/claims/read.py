@@ -21,6 +21,7 @@ from whichmode.textfile import read_text
 VERDICT_KEYS = ("mode", "processes", "global_batch", "reported")
 _SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__"}
 _LONGEST_BLOCK = 20_000
+_UNUSABLE = re.compile("[\0\ud800-\udfff]")  # no path or variable can hold these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +58,12 @@ def _whole(least: int) -> Callable[[Any], bool]:
 
 
 def _text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+    return isinstance(value, str) and bool(value.strip()) and not _UNUSABLE.search(value)
 
 
 def _variables(value: Any) -> bool:
     return isinstance(value, dict) and all(
-        str(name).isidentifier() and isinstance(each, str | int | float) and "\0" not in str(each)
+        str(name).isidentifier() and isinstance(each, str | int | float) and not _UNUSABLE.search(str(each))
         for name, each in value.items()
     )
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -105,6 +106,17 @@ class Command:
                     self._known.add(process)
         self._known = set(filter(_is_alive, self._known))
         return list(self._known)
+
+    def has_unobserved_python(self) -> bool:
+        boot = self._env["PYTHONPATH"].split(os.pathsep)[0]
+        for process in self.descendants():
+            with suppress(psutil.Error, ValueError):
+                program, *words = process.cmdline()
+                flags = takewhile(lambda word: word.startswith("-") and word not in ("-m", "-c"), words)
+                escapes = {"-I", "-E", "-S"} & set(flags) or boot not in process.environ().get("PYTHONPATH", "")
+                if os.path.basename(program).startswith("python") and escapes:
+                    return True
+        return False
 
     def kill(self) -> None:
         """Freeze everything before killing anything, so that no survivor sees a death and runs its next line."""

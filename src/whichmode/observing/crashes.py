@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 
 from whichmode.diagnose import identify, is_echo
-from whichmode.observing.records import Event, Evidence, Process, location
+from whichmode.observing.records import Event, Evidence, Process, all_events, location
 from whichmode.observing.stalls import ran_out_of_batches
 from whichmode.report import Finding, Severity
 from whichmode.rules import finding
@@ -18,6 +18,18 @@ _CANNOT_OPEN_SCRIPT = 2
 def errors(evidence: Evidence) -> list[tuple[Process, Event]]:
     """The errors that ended processes, earliest first, without the answers to a signal from outside."""
     found = [(process, event) for process in evidence.processes for event in process.events["error"]]
+    # A helper that fails, such as a test for an optional library, is no fault if training goes on after it.
+    went_on = max(
+        (event["time"] for kind in ("model", "backward") for event in all_events(evidence.processes, kind)), default=0
+    )
+    found = [
+        (process, error)
+        for process, error in found
+        if process.is_rank
+        or process.rank is not None
+        or error.get("statuses")
+        or not (went_on and (error["time"] < went_on or evidence.status == 0))
+    ]
     if evidence.interrupted:
         found = [each for each in found if not each[1].get("interrupted") and not _is_echo(each[1])]
     return sorted(found, key=lambda each: each[1]["time"])

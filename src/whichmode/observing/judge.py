@@ -12,6 +12,7 @@ from whichmode.probe.settings import CLOSE_WATCH_UPDATES
 from whichmode.report import Finding, Hardware, Mode, Report, Verdict
 from whichmode.rules import finding
 
+_SHELL_CANNOT_RUN = (126, 127)
 _SEVERITY_ORDER = ("error", "warning", "info")
 
 
@@ -29,7 +30,7 @@ def _without_a_model(evidence: Evidence, findings: Sequence[Finding]) -> Verdict
         reason = "simulation stopped before a model ran; a real GPU would decide it"
     elif any(each.damaged for each in evidence.processes):
         reason = "the events were lost; a --dir with free space would decide it"
-    elif not evidence.saw_python:
+    elif not evidence.saw_python and evidence.status not in _SHELL_CANNOT_RUN:
         reason = "nothing was observed"
     elif evidence.hung or any(each.severity == "error" for each in findings):
         mode, reason = Mode.FAILS, ""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from whichmode.observing.launches import Ranks, size
 from whichmode.observing.records import Event, all_events
 from whichmode.report import Mode
 
-Checksums = Sequence[Sequence[float] | None]
+Checksums = Sequence[Any]  # a sum and a magnitude for each tensor, or two nulls
 # Replicas are bit-identical as a rule; this allows for mixed GPU models and for kernels that sum in any order.
 _TOLERANCE = 1e-6
 
@@ -18,8 +19,11 @@ def differ(first: Checksums, second: Checksums) -> bool | None:
     """None where nothing can be compared."""
     if len(first) != len(second):
         return None
-    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b and 0 < a[1] + b[1] < math.inf]
-    return any(abs(a[0] - b[0]) > _TOLERANCE * max(a[1], b[1]) for a, b in pairs) if pairs else None
+    if first == second:
+        return False if any(size and size < math.inf for size in first[1::2]) else None
+    tensors = zip(first[::2], second[::2], first[1::2], second[1::2], strict=True)
+    gaps = [abs(a - b) / max(m, n) for a, b, m, n in tensors if None not in (m, n) and 0 < m + n < math.inf]
+    return max(gaps) > _TOLERANCE if gaps else None
 
 
 def common_updates(ranks: Ranks) -> list[list[Event]]:

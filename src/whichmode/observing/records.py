@@ -25,8 +25,11 @@ class Process:
     def add(self, event: Event) -> None:
         if event["event"] == "process":
             self.identity = event
-        else:
-            self.events[event["event"]].append(event)
+            return
+        if event["event"] == "update" and event["number"] == 1 and self.events["update"]:
+            # The probe has begun to watch again: what it saw before was a warm-up.
+            self.events["update"], self.events["weights"] = [], []
+        self.events[event["event"]].append(event)
 
     def last(self, kind: str) -> Event:
         return self.events[kind][-1] if self.events[kind] else {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from whichmode.launch import Launch, count
 from whichmode.observing import modes
@@ -63,7 +63,8 @@ def _idle_gpus(ranks: Ranks, used_by_all: set[tuple[str, str]]) -> Iterator[Find
 def _copies(ranks: Ranks, verdict: Verdict) -> Finding:
     message = f"{verdict.processes} processes each train a copy of their own, and no gradients pass between them"
     kind, fix = ranks[0].last("framework").get("kind"), None
-    if all_events(ranks, "ddp-made"):
+    last_update = ranks[0].last("update").get("time", 0)
+    if any(event["time"] < last_update for event in ranks[0].events["ddp-made"]):
         if not any("ddp" in event["engines"] for event in all_events(ranks, "model")):
             message = f"the forward pass bypasses the DDP wrapper, so {message}"
             return finding("ddp-wrapper-bypassed", message, **_training_line(ranks))
@@ -103,11 +104,15 @@ def _same_batches(ranks: Ranks, mode: Mode) -> Iterator[Finding]:
         return
     by_data: defaultdict[tuple[int | None, ...], Ranks] = defaultdict(list)
     for index, process in enumerate(ranks):
-        by_data[tuple(each for update in updates for each in update[index]["inputs"])].append(process)
-    data, alike = max(by_data.items(), key=lambda item: len(item[1]))
+        steps = [tuple(update[index]["inputs"]) for update in updates]
+        indices = updates[0][index]["indices"]
+        # An input that never changes, such as a whole graph, is not the batch.
+        if all(steps) and None not in chain(*steps) and (len(steps) == 1 or len(set(steps)) > 1):
+            by_data[(indices, *chain(*steps))].append(process)
+    alike: Ranks = max(by_data.values(), key=len, default=[])
     # Under an engine, some ranks may share their data on purpose, in a layout that the probe does not know.
     enough = 2 if mode is Mode.DDP else max(2, len(ranks))
-    if len(alike) >= enough and data and None not in data:
+    if len(alike) >= enough:
         message = (
             f"{name_ranks(alike)} trained on the same batches in the first {count(len(updates), 'update')}, "
             "so the data is not sharded and they repeat each other's work"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,6 +145,8 @@ def _likely_cause(stalled: Sequence[Process], ranks: Sequence[Process], workers:
     waiting = [each for each in stalled if _state(each).get("pending")]
     if workers or any(_activity(_state(each)) == _LOADER for each in stalled):
         return "a data-loader worker is slow or stuck; num_workers=0 shows it in the main process"
+    if any(stacks.in_rendezvous(_state(each)["stack"]) for each in stalled):
+        return "some ranks wait for a process that is still starting"
     if waiting and len(waiting) == len(ranks) == ranks[0].world:
         return "every rank waits in a collective, so suspect the network; NCCL_DEBUG=INFO shows what it tries"
     if waiting:
@@ -152,7 +154,7 @@ def _likely_cause(stalled: Sequence[Process], ranks: Sequence[Process], workers:
     return "a long compile, download, evaluation or checkpoint looks like this too; otherwise look at that line"
 
 
-def find_stall(processes: Sequence[Process]) -> Stall | None:
+def find_stall(processes: Sequence[Process], others_are_starting: Callable[[], bool]) -> Stall | None:
     living = [each for each in processes if each.alive]
     workers = [each for each in living if "worker" in _state(each)]
     ranks = sorted((each for each in living if each.is_rank), key=lambda each: each.rank or 0)
@@ -180,7 +182,7 @@ def find_stall(processes: Sequence[Process]) -> Stall | None:
     meeting = [each for each in stalled if stacks.in_rendezvous(_state(each)["stack"])]
     if conflict := _disagreement([each for each in ranks if each.world > 1] + departed):
         found = _cause(conflict[0], conflict[1], f"{waited}: {conflict[2]}", places)
-    elif meeting and everyone:
+    elif meeting and everyone and not others_are_starting():
         place = location(_state(meeting[0]).get("place"))
         found = finding("rendezvous-unfilled", _unfilled(meeting, waited), evidence=places, **place)
     else:

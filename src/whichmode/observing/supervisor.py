@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -96,8 +97,13 @@ class Supervisor:
         processes = self._folder.processes()
         if self._job.steps and self._preflight_is_over(processes):
             return True
-        self._stalls.update(find_stall(processes), ending=bool(self._command.signals) and self._is_dying(processes))
+        stall = find_stall(processes, partial(self._others_are_starting, processes))
+        self._stalls.update(stall, ending=bool(self._command.signals) and self._is_dying(processes))
         return bool(self._on_progress(self._judge(self._evidence(processes)), self._stalls))
+
+    def _others_are_starting(self, processes: Sequence[Process]) -> bool:
+        decided = self._stalls.current is not None and self._stalls.current.finding.rule == "rendezvous-unfilled"
+        return not decided and self._busy([each for each in processes if each.stall])
 
     def _is_dying(self, processes: Sequence[Process]) -> bool:
         return any(each.is_rank and not each.alive for each in processes) or not any(each.alive for each in processes)
@@ -113,10 +119,11 @@ class Supervisor:
         )
 
     def _judge(self, evidence: Evidence) -> Report:
+        known = list(self._stalls.findings)
+        if self._job.steps and not evidence.ended and not evidence.processes and self._command.has_unobserved_python():
+            known.append(finding("nothing-observed", "a Python runs without the probe, so --steps cannot stop it"))
         problems = [self._folder.problem, self._trouble and f"some events could not be judged: {self._trouble}"]
-        return judge(
-            evidence, [*self._stalls.findings, *(finding("incomplete-record", each) for each in problems if each)]
-        )
+        return judge(evidence, [*known, *(finding("incomplete-record", each) for each in problems if each)])
 
     def _preflight_is_over(self, processes: Sequence[Process]) -> bool:
         self._folder.touch(SUPERVISOR_ALIVE)
@@ -131,7 +138,9 @@ class Supervisor:
             ungrouped = any(ranks[0].world == 1 for ranks in running)
             # Ranks on other nodes must be held too before they lose their peers, or they would crash into `finally`.
             if (remote and waited < _OTHER_NODES_WAIT) or (
-                ungrouped and waited < _STRAGGLER_WAIT and self._busy(processes)
+                ungrouped
+                and waited < _STRAGGLER_WAIT
+                and self._busy([each for each in processes if each.events["held"]])
             ):
                 return False
             self._preflight_complete = True
@@ -139,11 +148,11 @@ class Supervisor:
         stuck = all(each.events["held"] or each.stall or not each.alive for ranks in running for each in ranks)
         return stuck and waited > _STRAGGLER_WAIT
 
-    def _busy(self, processes: Sequence[Process]) -> bool:
-        """Whether some process that is no rank yet is working, as a slow sibling is while it imports torch."""
-        ranks = {each.identity.get("pid") for each in processes if each.is_rank and each.events["held"]}
+    def _busy(self, waiting: Sequence[Process]) -> bool:
+        """Whether some other process is working, as a slow sibling is while it imports torch."""
+        pids = {each.identity.get("pid") for each in waiting}
         with suppress(psutil.Error):
-            others = [each for each in self._command.descendants() if not {each.pid, each.ppid()} & ranks]
+            others = [each for each in self._command.descendants() if each.pid not in pids]
             before = sum(sum(each.cpu_times()[:2]) for each in others)
             time.sleep(0.2 if others else 0)
             return sum(sum(each.cpu_times()[:2]) for each in others) - before > 0.025

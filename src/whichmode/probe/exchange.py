@@ -72,8 +72,9 @@ class Wrappers:
         return {
             id(parameter)
             for wrapper in self
+            if getattr(wrapper, "parameters_to_ignore", ())
             for name, parameter in wrapper.module.named_parameters()
-            if name in getattr(wrapper, "parameters_to_ignore", ())
+            if name in wrapper.parameters_to_ignore
         }
 
 

@@ -71,7 +71,8 @@ def _attach_updates(probe: Probe, torch: Any) -> None:
                 result = original(*args, **kwargs)
             finally:
                 training.in_backward = False
-            guard(training.backward_ended)
+            if training.closely:
+                guard(training.backward_ended)
             return result
 
         return backward
@@ -81,6 +82,7 @@ def _attach_updates(probe: Probe, torch: Any) -> None:
             guard(probe.training.stepped, optimizer)
 
     guard.never_compile(after_step.__code__)
+    probe.patches.watch(torch.optim.Optimizer, "__init__", after=lambda args, _: probe.training.optimizer_made(args[0]))
     probe.patches.replace(torch.autograd, "backward", autograd_backward)
     probe.patches.on_undo(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step).remove)
 
@@ -109,19 +111,20 @@ def _attach_loaders(probe: Probe, torch: Any) -> None:
 
         return next_batch
 
-    def worker_fetches(*_: object) -> None:
-        worker = torch.utils.data.get_worker_info()
-        if worker is not None:
-            probe.worker_fetches(worker.id)
+    def made_fetcher(args: tuple[Any, ...], _: object) -> None:
+        if torch.utils.data.get_worker_info() is not None and not probe.training.is_loader_worker:
+            probe.becomes_worker()
+            patches.watch(type(args[0]), "fetch", before=probe.worker_fetches)
 
     patches.watch(iterator, "__init__", after=started)
     patches.watch(iterator, "_reset", before=started)  # persistent workers keep their iterator
     patches.watch(
         iterator, "_next_index", after=lambda args, drawn: probe.training.loaders.drew_indices(args[0], drawn)
     )
+    sampler = torch.utils.data.DistributedSampler
+    patches.watch(sampler, "set_epoch", before=lambda args, _: probe.training.loaders.epoch_set(args[0]))
     patches.replace(iterator, "__next__", loader_next)
-    for fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
-        patches.watch(getattr(torch.utils.data._utils.fetch, fetcher), "fetch", before=worker_fetches)
+    patches.watch(torch.utils.data._utils.fetch._BaseDatasetFetcher, "__init__", after=made_fetcher)
 
 
 def _attach_wrappers(probe: Probe, torch: Any) -> None:
@@ -129,16 +132,19 @@ def _attach_wrappers(probe: Probe, torch: Any) -> None:
         callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
         caller = next(name for name in callers if "whichmode." not in name and not name.startswith("torch."))
         place = stacks.user_place(stacks.current())
+        if not probe.training.has_peers():
+            probe.look_again("DataParallel")
         probe.training.emit_once("data-parallel-made", by_library=caller.startswith("transformers."), place=place)
 
     def replicas_run(args: tuple[Any, ...], _: object) -> None:
         wrapper, replicas = args[0], len(args[1])
-        if probe.training.closely and replicas > 1:
+        if probe.training.closely and replicas > 1 and (torch.is_grad_enabled() or not probe.training.updates):
             probe.training.emit_once("data-parallel", replicas=replicas)
             probe.training.note_machine(set(wrapper.device_ids[:replicas]))
 
     def made_ddp(args: tuple[Any, ...], _: object) -> None:
         probe.training.wrappers.add(args[0])
+        probe.look_again("DistributedDataParallel")
         probe.training.emit_once("ddp-made", place=stacks.user_place(stacks.current()))
 
     probe.patches.watch(torch.nn.DataParallel, "__init__", after=made_data_parallel)

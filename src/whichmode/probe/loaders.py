@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .recorder import Recorder
@@ -30,14 +30,17 @@ def _chain(start: Any, seen: set[int]) -> Iterator[Any]:
         yield from _chain(getattr(start, "__dict__", {}).get(name), seen)
 
 
-def _describe(loader: Any) -> dict[str, Any]:
+def _describe(loader: Any, epochs_set: Mapping[int, int]) -> dict[str, Any]:
     sharders, shuffle, subset = [], None, None
     for link in _chain(loader, set()):
         names = class_names(link)
         if any(getattr(link, width, 1) > 1 for name, width in _SHARDERS.items() if name in names):
             sharders.append(type(link).__name__)
         if "DistributedSampler" in names and getattr(link, "shuffle", False):
-            shuffle = [getattr(link, name, None) for name in ("seed", "epoch", "num_samples")]
+            shuffle = [
+                epochs_set.get(id(link)),
+                *(getattr(link, name, None) for name in ("seed", "epoch", "num_samples")),
+            ]
         if "Subset" in names and subset is None and hasattr(link.dataset, "__len__"):
             subset = {"size": len(link), "of": len(link.dataset), "first": [int(each) for each in link.indices[:8]]}
     return {"sharders": sharders, "shuffle": shuffle, "subset": subset}
@@ -46,8 +49,9 @@ def _describe(loader: Any) -> dict[str, Any]:
 class Pass:
     """One trip through a loader. It holds sizes and hashes, never a batch."""
 
-    def __init__(self, loader: Any) -> None:
-        self.description = _describe(loader)
+    def __init__(self, loader: Any, epochs_set: Mapping[int, int]) -> None:
+        self.description = _describe(loader, epochs_set)
+        self.loader = id(loader)
         self.batched = loader.batch_sampler is not None
         # An iterable dataset's last batch may be shorter than the indices drawn for it.
         self.indexed = "IterableDataset" not in class_names(loader.dataset)
@@ -68,9 +72,22 @@ class Loaders:
         self.latest: Pass | None = None
         self.feeding: Pass | None = None
         self.fetches = 0
+        self._drawn_on: set[int] = set()  # the loaders fetched from since the last forward pass
+        self._epochs_set: dict[int, int] = {}  # for each sampler, the number of the latest set_epoch call
+        self._set_epoch_calls = 0
+
+    def epoch_set(self, sampler: Any) -> None:
+        self._set_epoch_calls += 1
+        if len(self._epochs_set) > 1024:
+            self._epochs_set.clear()
+        self._epochs_set[id(sampler)] = self._set_epoch_calls
+
+    def several_feed_this_pass(self) -> bool:
+        drawn_on, self._drawn_on = self._drawn_on, set()
+        return len(drawn_on) > 1
 
     def started(self, iterator: Any, loader: Any) -> None:
-        setattr(iterator, _PASS, Pass(loader))
+        setattr(iterator, _PASS, Pass(loader, self._epochs_set))
 
     def drew_indices(self, iterator: Any, indices: Any) -> None:
         current = getattr(iterator, _PASS, None)
@@ -86,6 +103,8 @@ class Loaders:
             return
         current.fetched += 1
         if closely:
+            if len(self._drawn_on) < 2:
+                self._drawn_on.add(current.loader)
             tensors = tensors_in(batch)
             if len(current.sample_shapes) < 256:
                 shapes = [tuple(tensor.shape) for tensor in tensors if not tensor.is_nested and tensor.dim()]

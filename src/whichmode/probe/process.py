@@ -37,8 +37,8 @@ class Probe:
         self.recorder = Recorder(self.settings.folder, on_first_event=self._takes_part)
         self.training = Training(self.recorder, self._updated)
         self._watchdog: Watchdog | None = None
-        self._worker: int | None = None
         self._worker_fetches = 0
+        self._wrappers: set[str] = set()
         self._held = self._failed = self._timer_is_taken = False
 
     def start(self) -> None:
@@ -116,11 +116,12 @@ class Probe:
         if self._watchdog is not None:
             self._watchdog.give_up_timer()
 
-    def worker_fetches(self, worker: int) -> None:
+    def becomes_worker(self) -> None:
+        self.training.is_loader_worker = True
+        self._takes_part()
+
+    def worker_fetches(self, *_: object) -> None:
         self._worker_fetches += 1
-        if self._worker is None:
-            self._worker, self.training.is_loader_worker = worker, True
-            self._takes_part()
 
     def _progress(self) -> object:
         training = self.training
@@ -131,7 +132,7 @@ class Probe:
 
     def _describe_stall(self, stack: list[stacks.Frame]) -> dict[str, Any] | None:
         """None for a process whose job is to wait: a launcher, an idle worker, or a rank held by a preflight."""
-        if self._worker is not None:
+        if self.training.is_loader_worker:
             return {"worker": True} if stacks.passes_through(stack, "/_utils/fetch.py:") else None
         idle = stacks.user_place(stack) is None or stacks.passes_through(stack, *_WAITS_FOR_CHILDREN)
         if self._held or (idle and not self.recorder.events and not stacks.in_rendezvous(stack)):
@@ -144,12 +145,19 @@ class Probe:
             **self.training.counts(),
         }
 
+    def look_again(self, wrapper: str) -> None:
+        """The first wrapper of a kind starts the real training, if what came before was a warm-up or a trial."""
+        first, self._wrappers = wrapper not in self._wrappers, self._wrappers | {wrapper}
+        if first and self.training.updates and (self.close_patches or not _has_compiled()):
+            self.training.watch_again()
+            if not self.close_patches:
+                hooks.attach_closely(self, self._torch)
+
     def _updated(self, updates: int) -> None:
         steps, training = self.settings.steps, self.training
-        if training.closely and updates >= CLOSE_WATCH_UPDATES and not (steps and training.updates_by_hand):
+        if training.closely and training.watched >= CLOSE_WATCH_UPDATES and not (steps and training.updates_by_hand):
             training.closely = False
-            # Compiled code guards on `Module.__call__`, and would be compiled again if that changed.
-            if not getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("stats"):
+            if not _has_compiled():
                 self.close_patches.undo()
         if updates == steps and self.recorder.emit("held", updates=updates):
             self._held = True
@@ -157,7 +165,7 @@ class Probe:
             self._held = False
 
     def failed(self, error: BaseException) -> None:
-        description = None if self._failed or self._worker is not None else failures.describe(error)
+        description = None if self._failed or self.training.is_loader_worker else failures.describe(error)
         if description is not None:
             self._failed = True
             self.recorder.emit("error", **description, **self.training.counts())
@@ -197,6 +205,11 @@ class Probe:
             self._new_process()
             if self._torch is not None and not self.close_patches:
                 self.guard(hooks.attach_closely, self, self._torch)
+
+
+def _has_compiled() -> bool:
+    """Compiled code guards on `Module.__call__`, and would be compiled again if that changed."""
+    return bool(getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("stats"))
 
 
 def _is_multiprocessing_child() -> bool:

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .loaders import Pass
 
 _MOST_MICRO_BATCHES = 8192
+# How a model's input relates to the loader's batch, from the weakest evidence to the strongest.
+UNMATCHED, SLICE, DERIVED, WHOLE = range(4)
 
 
-def batch_size(inputs: list[Any], source: Pass | None, sequence_first: bool) -> tuple[int | None, bool]:
-    """The samples in one forward pass, and whether a loader confirms that number."""
+class Count(NamedTuple):
+    samples: int | None
+    match: int
+    model: int = 0
+
+
+def count_samples(inputs: list[Any], source: Pass | None, sequence_first: bool, model: int = 0) -> Count:
+    """The samples in one forward pass."""
     shapes = [tuple(tensor.shape) for tensor in inputs if not tensor.is_nested and tensor.dim()]
-    sizes = source.sizes if source is not None else ()
-    if source is not None and sizes:
+    if source is not None and source.sizes:
+        size = source.sizes[0]
         for shape in shapes:
-            if shape[0] in sizes or (shape[1:] in source.sample_shapes and shape not in source.packed_shapes):
-                return shape[0], True  # the batch itself, or a slice of it
-        size = sizes[0]
-        if len(set(sizes)) <= 2 and all(
-            size in shape[:2] or shape[0] % size == 0 or shape in source.packed_shapes for shape in shapes[:1]
+            if shape[0] in source.sizes:
+                return Count(shape[0], WHOLE, model)
+        for shape in shapes:
+            if shape[0] < size and shape[1:] in source.sample_shapes and shape not in source.packed_shapes:
+                return Count(shape[0], SLICE, model)
+        if len(set(source.sizes)) <= 2 and all(
+            size in shape[:2] or (size > 1 and shape[0] % size == 0) or shape in source.packed_shapes
+            for shape in shapes[:1]
         ):
-            return size, True  # transposed, flattened, packed, or not held in tensors
-    if not shapes or (len(shapes[0]) > 1 and sequence_first):
-        return None, False
-    return shapes[0][0], False
+            return Count(size, DERIVED, model)  # transposed, flattened, in several views, packed, or not in tensors
+    unknown = not shapes or (len(shapes[0]) > 1 and sequence_first)
+    return Count(None if unknown else shapes[0][0], UNMATCHED, model)
 
 
 class MicroBatches:
@@ -33,19 +43,30 @@ class MicroBatches:
     def __init__(self, fetches: int) -> None:
         self._fetches_at_start = fetches
         self._opened_at: int | None = None
-        self._pending: list[int | None] = []
-        self._done: list[int | None] = []
-        self.confirmed = True
+        self._pending: list[Count] = []
+        self._done: list[Count] = []
 
-    def opens(self, fetches: int) -> bool:
-        return not self._pending or fetches != self._opened_at
-
-    def add(self, size: int | None, confirmed: bool, fetches: int, model_trains: bool) -> None:
-        if not model_trains or len(self._pending) >= _MOST_MICRO_BATCHES:
-            self._pending.clear()
-        self._pending.append(size)
+    def add(self, count: Count, source: Pass | None, fetches: int, model_trains: bool) -> None:
+        last = self._pending[-1] if self._pending and fetches == self._opened_at else None
         self._opened_at = fetches
-        self.confirmed &= confirmed
+        if last is None:
+            if not model_trains or len(self._pending) >= _MOST_MICRO_BATCHES:
+                self._pending.clear()
+            self._pending.append(count)
+        elif last.samples is not None and count.match > last.match:  # what ran first was fed something else
+            self._pending[-1] = count
+        elif source is not None and count.match == last.match == SLICE and count.model == last.model:
+            together = (last.samples or 0) + (count.samples or 0)
+            self._pending[-1] = last._replace(samples=min(together, source.sizes[0]))
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._pending)
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether a loader vouches for every number."""
+        return all(each.match != UNMATCHED for each in self._done)
 
     def backward(self) -> None:
         if len(self._done) < _MOST_MICRO_BATCHES:
@@ -56,8 +77,10 @@ class MicroBatches:
         self._done = []
 
     def sizes(self, fetches: int, source: Pass | None) -> list[int] | None:
-        known = [size for size in self._done if size is not None]
-        if not known or len(known) != len(self._done) or len(known) >= _MOST_MICRO_BATCHES:
+        # Accumulation repeats one pass. One that starts in another model is the second half of a GAN's step.
+        done = [each for each in self._done if each.match != UNMATCHED or each.model == self._done[0].model]
+        known = [each.samples for each in done if each.samples is not None]
+        if not known or len(known) != len(done) or len(known) >= _MOST_MICRO_BATCHES:
             return None
         fetched = fetches - self._fetches_at_start
         if fetched and source is not None and not source.exhausted and all(size in source.sizes for size in known):

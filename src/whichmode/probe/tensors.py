@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,7 +41,7 @@ def is_readable(tensor: Any) -> bool:
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout is torch.strided
-        and tensor.device.type in ("cpu", "cuda")
+        and (tensor.is_cpu or tensor.is_cuda)
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_complex())
         and tensor.numel() > 0
         and not torch._C._is_tracing()
@@ -52,10 +53,12 @@ def is_readable(tensor: Any) -> bool:
 
 def _sample(tensor: Any, most: int) -> list[float]:
     """Evenly spaced values, read through a view so that the tensor is never copied."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    if span > tensor.numel():  # a slice with gaps, whose storage holds other values too
-        tensor = tensor.detach().contiguous()
-        span = tensor.numel()
+    span = tensor.numel()
+    if not tensor.is_contiguous():
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+        if reach > span:  # a slice with gaps, whose storage holds other values too
+            tensor = tensor.detach().contiguous()
+        span = min(span, reach)
     step = (span // most) | 1
     values: list[float] = tensor.detach().as_strided((min(most, -(-span // step)),), (step,)).tolist()
     return values
@@ -68,14 +71,14 @@ def fingerprint(tensors: Iterable[Any]) -> int | None:
     return zlib.crc32(repr(parts).encode()) if parts else None
 
 
-def checksums(tensors: list[Any]) -> list[list[float] | None]:
-    """A weighted sum and a magnitude for each of some evenly spaced tensors."""
+def checksums(tensors: list[Any]) -> list[float | None]:
+    """A weighted sum and then a magnitude for each of some evenly spaced tensors, in one flat list."""
     chosen = tensors[:: -(-len(tensors) // _MOST_PARAMETERS) or 1]
-    samples = [_sample(each, _VALUES_PER_PARAMETER) if is_readable(each) else None for each in chosen]
-    return [
-        None if values is None else [sum(a * b for a, b in zip(values, _WEIGHTS)), sum(map(abs, values))]
-        for values in samples
-    ]
+    sums: list[float | None] = []
+    for tensor in chosen:
+        values = _sample(tensor, _VALUES_PER_PARAMETER) if is_readable(tensor) else None
+        sums += (None, None) if values is None else (sum(map(operator.mul, values, _WEIGHTS)), sum(map(abs, values)))
+    return sums
 
 
 def storage_address(tensor: Any) -> int | None:

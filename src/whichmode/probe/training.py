@@ -13,13 +13,25 @@ from . import devices, models, stacks
 from .exchange import Exchange, Wrappers
 from .loaders import Loaders
 from .recorder import Recorder, declared_ranks
-from .samples import MicroBatches, batch_size
+from .samples import UNMATCHED, Count, MicroBatches, count_samples
 from .settings import CLOSE_WATCH_UPDATES
 from .tensors import checksums, fingerprint, tensors_in
 
 _MOST_MODELS = 256
 _MOST_FINGERPRINTS = 8
 _MOST_OPTIMIZERS_CHECKED = 4
+
+
+def _parameters_of(optimizer: Any) -> list[Any]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def _has_gradients(optimizer: Any) -> bool:
+    for group in optimizer.param_groups:  # plain loops: this runs on every step
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                return True
+    return False
 
 
 class Training:
@@ -36,7 +48,11 @@ class Training:
         self._models: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
         self._recorded: dict[str, list[Any]] = {}
         self._round: dict[int, int] = {}  # optimizers that stepped in this update, with the backward count then
+        self._unwatched = 0  # updates made before the close watch last began
+        self._optimizer: Callable[[], Any] = lambda: None
+        self._backward_is_hidden = False
         self._gpus: set[int] = set()
+        self._positions: dict[int, int] = {}
         self._witness: Callable[[], Any] = lambda: None  # a parameter that had a gradient after the last backward
         self._witness_value: Any = None
         self._open_window()
@@ -47,7 +63,21 @@ class Training:
         self._inputs: list[int | None] = []
         self._witness = lambda: None
 
+    @property
+    def watched(self) -> int:
+        return self.updates - self._unwatched
+
+    def watch_again(self) -> None:
+        self.closely, self._unwatched = True, self.updates
+        self._open_window()
+
+    def optimizer_made(self, optimizer: Any) -> None:
+        self._optimizer = weakref.ref(optimizer)
+
     def _parameters(self) -> list[Any]:
+        optimizer = self._optimizer()
+        if not self._models and optimizer is not None:  # the forward pass was compiled away
+            return _parameters_of(optimizer)
         living = [reference() for reference, _ in self._models.values()]
         return list({id(each): each for model in living if model is not None for each in model.parameters()}.values())
 
@@ -71,15 +101,16 @@ class Training:
         self.forwards += 1
         if not self.closely:
             return True
-        description = self._describe(model)
+        description, mixed = self._describe(model), self.loaders.several_feed_this_pass()
         if not sys.modules["torch"].is_grad_enabled():
             return True
         self.emit_once("training-forward")
         self._notice_update_by_hand()
         inputs = tensors_in((args, kwargs))
-        if self._batches.opens(self.loaders.fetches):
-            size, confirmed = batch_size(inputs, self.loaders.latest, description["sequence_first"])
-            self._batches.add(size, confirmed, self.loaders.fetches, model.training)
+        count = count_samples(inputs, self.loaders.latest, description["sequence_first"], id(model))
+        self._batches.add(
+            Count(None, UNMATCHED) if mixed else count, self.loaders.latest, self.loaders.fetches, model.training
+        )
         if len(self._inputs) < _MOST_FINGERPRINTS and self.closely and self.has_peers():
             self._inputs.append(fingerprint(inputs))
         return True
@@ -94,7 +125,7 @@ class Training:
             self.wrappers.add_inside(model)
             self.emit_once("model", **description)
             self.note_machine(set(description["gpus"]))
-            if self.forwards == 1:
+            if self.forwards == 1 or self._unwatched:
                 self._note_framework()
         return description
 
@@ -113,26 +144,27 @@ class Training:
             visible_variable=os.environ.get("CUDA_VISIBLE_DEVICES"),
         )
 
-    def backward_starts(self) -> None:
+    def backward_starts(self, hidden: bool = False) -> None:
         self.backwards += 1
+        self._backward_is_hidden = hidden
         if not self.closely:
             self.loaders.backward()
             return
         if self.backwards == 1:
             self._note_framework()
             self._recorder.emit("backward", place=stacks.user_place(stacks.current()))
+        if not self.forwards:
+            self._notice_update_by_hand()
         witness = self._witness()
         if witness is not None and witness.grad is None:  # a skipped fp16 step, a warm-up or a line search
             self._batches.gradients_dropped()
-        if not self.forwards and self._batches.opens(self.loaders.fetches):  # the forward pass was compiled away
-            self._batches.add(*batch_size([], self.loaders.latest, False), self.loaders.fetches, True)
+        if not self.forwards and not self._batches.is_open:  # the forward pass was compiled away
+            self._batches.add(count_samples([], self.loaders.latest, False), None, self.loaders.fetches, True)
         self._batches.backward()
         self.loaders.backward()
         self.exchange.backward_starts()
 
     def backward_ended(self) -> None:
-        if not self.closely:
-            return
         self.exchange.backward_ended()
         if self.exchange.by_wrapper:
             self.emit_once("reduced", ranks=self.exchange.by_wrapper)
@@ -157,9 +189,11 @@ class Training:
 
     def stepped(self, optimizer: Any) -> None:
         """Optimizers that take turns make one update together; one whose parameters have no gradients makes none."""
-        if self._round.get(id(optimizer)) == self.backwards:
+        if not _has_gradients(optimizer):
             return
-        if not any(each.grad is not None for group in optimizer.param_groups for each in group["params"]):
+        if not self.backwards or (self._backward_is_hidden and id(optimizer) in self._round):
+            self.backward_starts(hidden=True)  # the gradients came from autograd.grad or torch.func
+        if self._round.get(id(optimizer)) == self.backwards:
             return
         first = id(optimizer) in self._round or not self._round or len(self._round) > 4096
         if first:
@@ -172,12 +206,12 @@ class Training:
             self._on_update(self.updates)
 
     def _check(self, optimizer: Any, first: bool) -> None:
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        parameters = _parameters_of(optimizer)
         if self.closely and first:
             self._record_update(parameters)
         elif self.closely:
             self._open_window()
-        sparse = self.updates & (self.updates - 1) == 0 or self.updates <= CLOSE_WATCH_UPDATES
+        sparse = self.updates & (self.updates - 1) == 0 or self.watched <= CLOSE_WATCH_UPDATES
         if sparse and len(self._round) <= _MOST_OPTIMIZERS_CHECKED and self.has_peers():
             self._record_weights(parameters)
 
@@ -187,23 +221,25 @@ class Training:
         skipped = self.wrappers.unreplicated()
         replicated = [each for each in parameters if id(each) not in skipped]
         # A sharded optimizer holds other parameters on each rank, and those must not be compared.
-        positions = {id(each): position for position, each in enumerate(self._parameters())}
-        which = zlib.crc32(repr([(positions.get(id(each)), each.numel()) for each in replicated]).encode())
+        if self.closely or not self._positions:
+            self._positions = {id(each): position for position, each in enumerate(self._parameters())}
+        which = zlib.crc32(repr([(self._positions.get(id(each)), each.numel()) for each in replicated]).encode())
         place = stacks.user_place(stacks.current())
         self._recorder.emit("weights", update=self.updates, which=which, sums=checksums(replicated), place=place)
 
     def _record_update(self, parameters: list[Any]) -> None:
-        if self.updates <= CLOSE_WATCH_UPDATES:
+        if self.watched <= CLOSE_WATCH_UPDATES:
             gradients = [each.grad for each in parameters if each.is_leaf and each.grad is not None]
             gpus = devices.gpus_of(parameters)
             self.note_machine(gpus, devices.other_accelerators(parameters))
             self._recorder.emit(
                 "update",
-                number=self.updates,
+                number=self.watched,
                 sizes=self._batches.sizes(self.loaders.fetches, self.loaders.latest),
                 confirmed=self._batches.confirmed,
                 inputs=self._inputs,
                 gpus=sorted(gpus),
+                indices=self.loaders.feeding and self.loaders.feeding.first_indices,
                 gradient_values=sum(each.numel() for each in gradients or parameters),
                 gradients=checksums(gradients) if self.has_peers() else [],
                 **self.exchange.summary(),

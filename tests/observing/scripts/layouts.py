@@ -177,6 +177,61 @@ def worker_raises(rank, world):
     fit(network(), DataLoader(Labels(["good"] * 20 + ["Bad"]), batch_size=4, num_workers=1))
 
 
+def two_views(rank, world):
+    model = DistributedDataParallel(network())
+    fit(model, batches(rank, world), loss_of=lambda inputs: model(torch.cat([inputs, -inputs])).square().mean())
+
+
+def prompts_first(rank, world):
+    model, encoder, prompts = network(), network().requires_grad_(False), torch.randn(10, 6)
+    fit(model, batches(rank, world), loss_of=lambda inputs: (encoder(prompts) @ model(inputs).T).mean())
+
+
+def chunks_summed(rank, world):
+    model = network()
+    fit(model, batches(rank, world), loss_of=lambda inputs: sum(model(part).mean() for part in inputs.split(2)))
+
+
+def two_loaders(rank, world):
+    pairs = zip(batches(rank, world), batches(rank, world), strict=True)
+    fit(network(), ((torch.cat([first, second]),) for (first,), (second,) in pairs))
+
+
+def fixed_input(rank, world):
+    model, graph = DistributedDataParallel(network()), torch.randn(4, 6)
+    fit(model, batches(rank, world), loss_of=lambda targets: (model(graph) - targets).square().mean())
+
+
+def two_runs(rank, world):
+    for _ in range(2):
+        loader = batches(rank, world)
+        loader.sampler.set_epoch(0)
+        fit(DistributedDataParallel(network()), loader)
+
+
+def warm_up_then_ddp(rank, world):
+    model = network()
+    fit(model, list(batches(rank, world))[:5])
+    fit(DistributedDataParallel(model), batches(rank, world))
+
+
+def warm_up_then_dp(rank, world):
+    model = network().cuda()
+    fit(model, list(batches(rank, world))[:5])
+    fit(nn.DataParallel(model), batches(rank, world))
+
+
+def functional_gradients(rank, world):
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for (inputs,) in batches(rank, world):
+        gradients = torch.autograd.grad(model(inputs).square().mean(), list(model.parameters()))
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+            dist.all_reduce(gradient)
+            parameter.grad = gradient / world
+        optimizer.step()
+
+
 def train(rank, world, habits):
     torch.manual_seed(0)
     globals()[habits.pop()](rank, world)

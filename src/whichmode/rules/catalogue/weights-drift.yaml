@@ -12,5 +12,6 @@ why: |
 fix: |
   Look for what differs between ranks: a scheduler, a gradient clip or a checkpoint load under `if rank == 0`, a
   scheduler fed with each rank's own loss, a trainable layer outside the wrapper, or hand-written averaging without a
-  first `broadcast` of the weights.
+  first `broadcast` of the weights. If a layer is meant to differ on each rank, keep it inside the wrapped model and
+  name it in the module's `_ddp_params_and_buffers_to_ignore`.
 help: "make every rank apply the same update: the same start, learning rate, clipping and wrapped parameters"
