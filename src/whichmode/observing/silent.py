@@ -138,7 +138,7 @@ def _sharded_twice(ranks: Ranks) -> Iterator[Finding]:
 
 def _repeated_shuffle(ranks: Ranks) -> Iterator[Finding]:
     def repeats(process: Process) -> bool:
-        orders = [(each["shuffle"], each["first_indices"]) for each in process.events["pass"]]
+        orders = [(each["shuffle"], each["first_indices"], each["set_epoch"] or 0) for each in process.events["pass"]]
         return any(first == second and None not in first for first, second in pairwise(orders))
 
     if all(map(repeats, ranks)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from .recorder import Recorder
@@ -30,27 +30,25 @@ def _chain(start: Any, seen: set[int]) -> Iterator[Any]:
         yield from _chain(getattr(start, "__dict__", {}).get(name), seen)
 
 
-def _describe(loader: Any, epochs_set: Mapping[int, int]) -> dict[str, Any]:
-    sharders, shuffle, subset = [], None, None
+def _describe(loader: Any) -> tuple[dict[str, Any], int]:
+    """What to record of a loader, and the id of its shuffling DistributedSampler."""
+    sharders, shuffler, shuffle, subset = [], 0, None, None
     for link in _chain(loader, set()):
         names = class_names(link)
         if any(getattr(link, width, 1) > 1 for name, width in _SHARDERS.items() if name in names):
             sharders.append(type(link).__name__)
         if "DistributedSampler" in names and getattr(link, "shuffle", False):
-            shuffle = [
-                epochs_set.get(id(link)),
-                *(getattr(link, name, None) for name in ("seed", "epoch", "num_samples")),
-            ]
+            shuffler, shuffle = id(link), [getattr(link, name, None) for name in ("seed", "epoch", "num_samples")]
         if "Subset" in names and subset is None and hasattr(link.dataset, "__len__"):
             subset = {"size": len(link), "of": len(link.dataset), "first": [int(each) for each in link.indices[:8]]}
-    return {"sharders": sharders, "shuffle": shuffle, "subset": subset}
+    return {"sharders": sharders, "shuffle": shuffle, "subset": subset}, shuffler
 
 
 class Pass:
     """One trip through a loader. It holds sizes and hashes, never a batch."""
 
-    def __init__(self, loader: Any, epochs_set: Mapping[int, int]) -> None:
-        self.description = _describe(loader, epochs_set)
+    def __init__(self, loader: Any) -> None:
+        self.description, self.shuffler = _describe(loader)
         self.loader = id(loader)
         self.batched = loader.batch_sampler is not None
         # An iterable dataset's last batch may be shorter than the indices drawn for it.
@@ -87,7 +85,7 @@ class Loaders:
         return len(drawn_on) > 1
 
     def started(self, iterator: Any, loader: Any) -> None:
-        setattr(iterator, _PASS, Pass(loader, self._epochs_set))
+        setattr(iterator, _PASS, Pass(loader))
 
     def drew_indices(self, iterator: Any, indices: Any) -> None:
         current = getattr(iterator, _PASS, None)
@@ -129,7 +127,8 @@ class Loaders:
             self.feeding = current
         if current.fed == 2 and self._recorded < _MOST_PASSES_RECORDED:
             self._recorded += 1
-            self._recorder.emit("pass", **current.description, first_indices=current.first_indices)
+            set_epoch = self._epochs_set.get(current.shuffler)  # read late: Lightning calls it after `iter`
+            self._recorder.emit("pass", **current.description, first_indices=current.first_indices, set_epoch=set_epoch)
 
     def position(self) -> dict[str, Any] | None:
         feeding = self.feeding
