@@ -5,21 +5,24 @@ from support import ROOT, environment
 
 # Claims and scripts call `python` and `torchrun` by name, also where pytest was started by its path.
 os.environ["PATH"] = environment()["PATH"]
-
-# Launches that run as the guide shows them use the launchers' default port, so they must take turns.
-_DEFAULT_PORT = {"test_claims.py", "test_notebooks.py"}
+# Several launches run at once, and torch's idle threads spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def _group(item):
-    """Tests of one group run in one worker, and so share their costly fixtures."""
+    """Tests of one group take turns in one worker, to share a costly fixture or the launchers' default port."""
     path = item.path.relative_to(ROOT / "tests")
-    if path.name in _DEFAULT_PORT:
+    if path.name == "test_claims.py":
+        picks_a_free_port = getattr(item.callspec.params["claim"], "command", "").startswith("torchrun --nproc")
+        return None if picks_a_free_port else "guide"
+    if path.name == "test_notebooks.py":
         return "guide"
     return path.parts[0] if path.parts[0] in ("cluster", "site") else path.stem
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:
+    for item in filter(_group, items):
         item.add_marker(pytest.mark.xdist_group(_group(item)))
-    items.sort(key=lambda item: _group(item) != "guide")  # the longest group starts first
+    # The longest group starts first, and the tests of no group fill the end.
+    items.sort(key=lambda item: {"guide": 0, None: 2}.get(_group(item), 1))

@@ -4,7 +4,7 @@ from whichmode.diagnose import diagnose
 from whichmode.report import faults
 
 
-def traceback(error, rank=None, frame='"/work/train.py", line 7, in main'):
+def traceback(error, rank=None, frame='"/project/train.py", line 7, in main'):
     lines = ["Traceback (most recent call last):", f"  File {frame}", "    step()", error]
     return "".join(f"{'' if rank is None else f'[rank{rank}]: '}{line}\n" for line in lines)
 
@@ -133,7 +133,7 @@ def test_an_unknown_error_is_quoted_once_with_its_ranks_and_frame():
     [found] = diagnose([line for lines in interleaved for line in lines] + [banner()]).findings
     assert found.message == "an unknown error on ranks 0-1, 3: my.Oops: sample 0"
     assert found.line == 10
-    assert found.evidence[0] == "raised from /work/train.py:7"
+    assert found.evidence[0] == "raised from /project/train.py:7"
 
 
 def test_source_shown_around_a_frame_is_not_an_error():

@@ -95,7 +95,7 @@ def verdict(folder: Path) -> Iterator[Row]:
         shutil.rmtree(run.path)
         return taken
 
-    many, few = zip(*((seconds(1280), seconds(128)) for _ in range(5)), strict=True)
+    many, few = zip(*((seconds(1280), seconds(128)) for _ in range(9)), strict=True)
     yield time_ratio("a verdict on 1,280 ranks against 128", many, few, at_most=12)
     lines = {world: len(text.splitlines()) for world, text in texts.items()}
     yield Row("its length", [lines[1280]], "lines", f"{lines[128]} lines on 128 ranks", 24)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -27,7 +28,8 @@ def _parse(line: bytes) -> Event | None:
     except ValueError:
         return None
     whole = isinstance(event, dict) and event.get("format") == settings.EVENT_FORMAT and {"event", "time"} <= set(event)
-    return event if whole else None
+    # Every rank repeats the same keys, and with thousands of ranks those would be most of the memory.
+    return {sys.intern(key): value for key, value in event.items()} if whole else None
 
 
 def _dumped_stall(dump: Path) -> Event | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import stacks
 from .exchange import COLLECTIVES
+from .loaders import starts_a_pass
 from .settings import GROUP
 
 if TYPE_CHECKING:
@@ -111,6 +112,15 @@ def _attach_loaders(probe: Probe, torch: Any) -> None:
 
         return next_batch
 
+    def next_index(original: Any) -> Any:
+        def draw(self: Any) -> Any:
+            indices, training = original(self), probe.training
+            if not guard.is_compiling() and (training.closely or starts_a_pass(self)):
+                guard(training.loaders.drew_indices, self, indices)
+            return indices
+
+        return draw
+
     def made_fetcher(args: tuple[Any, ...], _: object) -> None:
         if torch.utils.data.get_worker_info() is not None and not probe.training.is_loader_worker:
             probe.becomes_worker()
@@ -118,9 +128,7 @@ def _attach_loaders(probe: Probe, torch: Any) -> None:
 
     patches.watch(iterator, "__init__", after=started)
     patches.watch(iterator, "_reset", before=started)  # persistent workers keep their iterator
-    patches.watch(
-        iterator, "_next_index", after=lambda args, drawn: probe.training.loaders.drew_indices(args[0], drawn)
-    )
+    patches.replace(iterator, "_next_index", next_index)
     sampler = torch.utils.data.DistributedSampler
     patches.watch(sampler, "set_epoch", before=lambda args, _: probe.training.loaders.epoch_set(args[0]))
     patches.replace(iterator, "__next__", loader_next)

@@ -62,6 +62,10 @@ class Pass:
         self.exhausted = False
 
 
+def starts_a_pass(iterator: Any) -> bool:
+    return getattr(getattr(iterator, _PASS, None), "first_indices", 0) is None
+
+
 class Loaders:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder

@@ -14,7 +14,6 @@ from . import stacks
 from .recorder import Recorder
 from .settings import STACK_SUFFIX, STALL_SUFFIX
 
-_TICK = 0.25
 # The script's own use of the timer goes through a patched attribute; ours must not.
 _arm, _disarm = faulthandler.dump_traceback_later, faulthandler.cancel_dump_traceback_later
 
@@ -29,6 +28,7 @@ class Watchdog:
     ) -> None:
         self._recorder, self._patience = recorder, patience
         self._progress, self._describe = progress, describe
+        self._tick = 0.25 if patience < 10 else 0.5
         self._lock = threading.RLock()
         self._stopped = False
         self._dump: int | None = None
@@ -71,14 +71,14 @@ class Watchdog:
     def _reset_timer(self) -> None:
         with self._lock:
             if self._dump is not None:
-                _arm(self._patience + 4 * _TICK, file=self._dump)
+                _arm(self._patience + 1, file=self._dump)
 
     def _watch(self) -> None:
         with suppress(Exception):  # the job goes on unwatched, and prints nothing of ours
             seen, since, written = None, time.monotonic(), None
             awake = since
             while not self._stopped:
-                time.sleep(_TICK)
+                time.sleep(self._tick)
                 self._reset_timer()
                 if time.monotonic() - awake > self._patience and self._dump is not None:
                     os.ftruncate(self._dump, 0)

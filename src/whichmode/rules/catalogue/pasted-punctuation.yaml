@@ -12,7 +12,7 @@ fix: |
   Retype the dashes, quotes and spaces in the terminal or a plain-text editor.
 help: retype the dashes and quotes in a plain-text editor
 errors:
-  - "python: can't open file '/work/\u2013nproc_per_node': [Errno 2] No such file or directory"
+  - "python: can't open file '\u2013nproc_per_node': [Errno 2] No such file or directory"
   - "ValueError: Some specified arguments are not used by the HfArgumentParser: ['\u2013do_train']"
   - "train.py: error: unrecognized arguments: \u2013epochs 3"
 signatures:
