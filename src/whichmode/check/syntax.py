@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from whichmode.errors import InputError
+from whichmode.predict.script.evaluate import last_name
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Arm = tuple[ast.AST, str]  # a branching or looping node, and the field of it that holds the code
@@ -55,10 +56,6 @@ def written(node: ast.AST | None) -> str:
     elif parts:
         parts.append("?")
     return ".".join(reversed(parts))
-
-
-def last_name(node: ast.AST | None) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def literal(node: ast.AST | None) -> object:

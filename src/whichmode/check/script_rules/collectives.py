@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from whichmode.check.flow import Flow
 from whichmode.check.script_rules import idioms
 from whichmode.check.script_rules.ranks import Guard, Guards
-from whichmode.check.syntax import argument, has_hidden_arguments, last_name, literal, quoted, start, written
+from whichmode.check.syntax import argument, has_hidden_arguments, literal, quoted, start, written
+from whichmode.predict.script.evaluate import last_name
 from whichmode.report import Finding
 from whichmode.rules import finding
 

@@ -9,7 +9,8 @@ from itertools import pairwise
 
 from whichmode.check.flow import Flow
 from whichmode.check.script_rules.idioms import DDP, SPAWNERS, is_library_trainer, words
-from whichmode.check.syntax import last_name, literal, quoted, written
+from whichmode.check.syntax import literal, quoted, written
+from whichmode.predict.script.evaluate import last_name
 from whichmode.report import Finding
 from whichmode.rules import finding
 

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 
 from whichmode.check.flow import Flow
-from whichmode.check.syntax import last_name, literal
+from whichmode.check.syntax import literal
+from whichmode.predict.script.evaluate import last_name
 
 DDP = "DistributedDataParallel"
 FSDP = "FullyShardedDataParallel"

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from whichmode.check.flow import Flow
 from whichmode.check.script_rules import idioms
-from whichmode.check.syntax import argument, last_name, literal, quoted, start, written
+from whichmode.check.syntax import argument, literal, quoted, start, written
+from whichmode.predict.script.evaluate import last_name
 from whichmode.report import Finding
 from whichmode.rules import finding
 

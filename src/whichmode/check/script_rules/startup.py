@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from whichmode.check.flow import WIDEST, Flow
 from whichmode.check.script_rules.idioms import DDP, SPAWNERS, words
-from whichmode.check.syntax import argument, end, last_name, literal, quoted, start, written
+from whichmode.check.syntax import argument, end, literal, quoted, start, written
+from whichmode.predict.script.evaluate import last_name
 from whichmode.report import Finding
 from whichmode.rules import finding
 
